@@ -2,11 +2,11 @@
 
 from wattshed.messages import Decision, GrantedCard, Replica, Shard
 from wattshed.units import MILLI, format_milli, parse_bytes, parse_milli
+from wattshed_services.allocator.engine.handlers.environment import visible_devices
 from wattshed_services.allocator.engine.records import Grant, Miss, Placed, StoredReplica
 from wattshed_services.allocator.engine.search.wording import rejections
 from wattshed_services.allocator.engine.state import State
 
-_VISIBLE_DEVICES = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}
 _REPLICAS_EXPLAINED = 32
 """Past these, a replica's own rejections are had by asking `explain` for it."""
 
@@ -54,12 +54,9 @@ def _degraded(state: State, grant: Grant) -> bool:
 
 def _shard(state: State, placed: Placed, grant: Grant) -> Shard:
     node = state.nodes[grant.node]
-    # A vendor with nothing granted gets an empty list, so that the shard sees none of its cards.
-    visible: dict[str, list[str]] = {vendor: [] for vendor in node.vendors}
     granted = []
     for card_id, shares in grant.cards:
         card = node.card(card_id)
-        visible[card.vendor].append(card.visible_as or card.id)
         memory = card.memory_bytes and card.memory_bytes * shares // parse_milli(card.shares)
         granted.append(GrantedCard(card.id, format_milli(shares), card.model, card.vendor, memory))
     return Shard(
@@ -71,9 +68,5 @@ def _shard(state: State, placed: Placed, grant: Grant) -> Shard:
         cpus=parse_milli(placed.spec.cpus) / MILLI,
         cores=node.pool_of(grant).agents[0].cores,
         memory_bytes=parse_bytes(placed.spec.memory),
-        env={
-            _VISIBLE_DEVICES[v]: ",".join(ids)
-            for v, ids in visible.items()
-            if v in _VISIBLE_DEVICES
-        },
+        env=visible_devices(node, [node.card(card_id) for card_id, _ in grant.cards]),
     )
