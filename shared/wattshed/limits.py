@@ -24,5 +24,12 @@ METERS_OF_A_DOMAIN = 64
 NODES = 100_000
 
 FILE_BYTES = 64 << 20
+FILE_VALUES = 3_500_000  # keys and values, or a sheet's cells
+FILE_MAPPINGS = 400_000
+FILE_CARDS = 1_000_000  # `count` makes many cards of few words
 NESTING = 32
+YAML_VALUES = 2_000_000
 YAML_ALIASED_VALUES = 2_000_000  # how many values a file's aliases may expand to
+TOML_VALUES = 1_250_000
+TOML_CHARACTERS = 10_000_000
+TOML_KEY_PARTS = 8

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping
+from functools import lru_cache
 
 from wattshed import limits
 from wattshed.errors import InvalidRequest
@@ -31,12 +32,13 @@ def check_name(name: str) -> str:
 
 def check_text(text: str) -> str:
     if len(text) > limits.TEXT_CHARACTERS:
-        raise InvalidRequest(f"is over {limits.TEXT_CHARACTERS} characters; shorten it")
+        raise InvalidRequest(f"is over {limits.TEXT_CHARACTERS:,} characters; shorten it")
     if not text.replace("\n", "").replace("\t", "").replace("\xa0", "").isprintable():
         raise InvalidRequest(f"{text[:40]!r} has a control character; remove it")
     return text
 
 
+@lru_cache(maxsize=4096)
 def label_key(key: str) -> str:
     """Keys ignore letter case, and `llmgw.io/rack` is `rack`."""
     key = check_name(_composed(key.lower()))
@@ -53,20 +55,27 @@ def pdus(value: str) -> list[str]:
 def clean_labels(labels: Mapping[str, str]) -> dict[str, str]:
     """Labels in the one form that is stored and compared. An empty value means no such label."""
     if len(labels) > limits.LABELS:
-        raise InvalidRequest(f"{len(labels)} labels are over the limit of {limits.LABELS}")
+        raise InvalidRequest(
+            f"{len(labels):,} labels are over the limit of {limits.LABELS}; use fewer"
+        )
     clean: dict[str, str] = {}
     for written, text in labels.items():
-        key, value = label_key(written), _composed(text)
-        if key == "pdu":
-            feeds = pdus(value)
-            if len(feeds) > limits.FEEDS:
-                raise InvalidRequest(f"pdu lists {len(feeds)} feeds; the limit is {limits.FEEDS}")
-            value = ",".join(feeds)
-        if value:
-            check_name(value)
+        key = label_key(written)
+        value = _label_value(key, text)
         if clean.setdefault(key, value) != value:
             raise InvalidRequest(f"{key} is given twice, as {clean[key]!r} and {value!r}; keep one")
     return clean
+
+
+@lru_cache(maxsize=4096)
+def _label_value(key: str, text: str) -> str:
+    value = _composed(text)
+    if key == "pdu":
+        feeds = pdus(value)
+        if len(feeds) > limits.FEEDS:
+            raise InvalidRequest(f"pdu lists {len(feeds)} feeds; the limit is {limits.FEEDS}")
+        value = ",".join(feeds)
+    return value and check_name(value)
 
 
 def clean_domain(domain: str) -> str:
@@ -99,7 +108,10 @@ def domains_of(node: str, labels: Mapping[str, str]) -> list[str]:
 
 def _composed(text: str) -> str:
     """An accent can be spelled two ways, and a budget must match its rack's label in either."""
-    return unicodedata.normalize("NFC", text.strip())
+    text = text.strip()
+    if len(text) > limits.FEEDS * limits.NAME_BYTES:  # normalising can take time by its square
+        check_name(text)
+    return unicodedata.normalize("NFC", text)
 
 
 def in_natural_order(name: str) -> list[str | int]:

@@ -19,6 +19,7 @@ MILLI = 1000
 
 _NUMBER = r"[+-]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][+-]?\d{1,3})?"
 _QUANTITY = re.compile(rf"({_NUMBER})\s*([A-Za-z]*)\s*")
+_DOT_OR_THOUSANDS = re.compile(r"([1-9]\d?)\.(\d{3}) ?(?:w|watts?)?", re.IGNORECASE)
 _BYTES = {"": 1, "b": 1} | {
     letter + suffix: base ** (power + 1)
     for power, letter in enumerate("kmgtp")
@@ -43,13 +44,20 @@ def as_text(value: object) -> str:
 
 
 def _amount(
-    value: float | str, units: Mapping[str, int | Decimal], most: int, example: str
+    value: float | str,
+    units: Mapping[str, int | Decimal],
+    most: int,
+    most_in_words: str,
+    example: str,
 ) -> Decimal:
     written = as_text(value)
     text = written.strip()
     shown = repr(text[:40])
     if len(written) > limits.QUANTITY_CHARACTERS:
-        raise InvalidRequest(f"{shown}... is too long for a quantity; write it like {example}")
+        raise InvalidRequest(
+            f"{shown}... is too long for a quantity, at over {limits.QUANTITY_CHARACTERS} "
+            f"characters; write it like {example}"
+        )
     if "," in text:
         raise InvalidRequest(f"{shown} has a comma, which is ambiguous; write it like {example}")
     total, position, terms = Decimal(0), 0, 0
@@ -66,14 +74,14 @@ def _amount(
     if not terms or position < len(text):
         raise InvalidRequest(f"cannot read {shown}; write it like {example}")
     if total > most:
-        raise InvalidRequest(f"{shown} is past the limit of {most:,}; write it like {example}")
+        raise InvalidRequest(f"{shown} is past the limit of {most_in_words}; give less")
     return total
 
 
 @lru_cache(maxsize=4096)
 def parse_bytes(value: Size) -> int:
     """Bytes, rounded up. A small bare number is refused: its writer meant some unit."""
-    amount = _amount(value, _BYTES, limits.BYTES, "512MiB or 80GiB")
+    amount = _amount(value, _BYTES, limits.BYTES, f"{limits.BYTES >> 50} PiB", "512MiB or 80GiB")
     if 0 < amount < 1 << 20 and not str(value).strip()[-1].isalpha():
         raise InvalidRequest(f"{value} would be bytes; add a unit, as in {value}GiB or {value}MiB")
     return int(amount.to_integral_value(ROUND_CEILING))
@@ -81,18 +89,32 @@ def parse_bytes(value: Size) -> int:
 
 @lru_cache(maxsize=4096)
 def parse_watts(value: Power) -> float:
-    return float(_amount(value, _WATTS, limits.WATTS, "700, 700W or 30kW"))
+    return float(_amount(value, _WATTS, limits.WATTS, f"{limits.WATTS:,} W", "700, 700W or 30kW"))
+
+
+def check_decimal_point(watts: str) -> str:
+    """Refuse `1.250`, which much of the world writes for 1,250.
+
+    This is for what people type. `parse_watts` also reads meters, and what was stored before.
+    """
+    if found := _DOT_OR_THOUSANDS.fullmatch(watts.strip()):
+        raise InvalidRequest(
+            f"{found[0]!r} could be {found[1]}{found[2]} W or about {found[1]} W; "
+            f"write {found[1]}{found[2]}, or use fewer decimals"
+        )
+    return watts
 
 
 @lru_cache(maxsize=4096)
 def parse_seconds(value: Duration) -> float:
-    return float(_amount(value, _SECONDS, limits.SECONDS, "30s, 2m or 1h30m"))
+    most = f"{limits.SECONDS // 86_400:,} days"
+    return float(_amount(value, _SECONDS, limits.SECONDS, most, "30s, 2m or 1h30m"))
 
 
 @lru_cache(maxsize=4096)
 def parse_thousandths(value: float | str) -> float:
     """Thousandths of a card or a core, which need not be a whole number of them."""
-    exact = _amount(value, {"": MILLI}, limits.CPUS * MILLI, "2 or 0.25")
+    exact = _amount(value, {"": MILLI}, limits.CPUS * MILLI, f"{limits.CPUS:,}", "2 or 0.25")
     nearest = round(exact)
     # The tolerance forgives only binary floats, such as 0.1 + 0.2.
     return float(nearest if nearest and abs(exact - nearest) <= Decimal("1e-6") else exact)

@@ -55,6 +55,7 @@ BOMBS = {
     "alias of itself": (".yaml", "&a [*a]", "no anchor above"),
     "long json number": (".json", "9" * 1_000_000, "too many digits"),
     "long toml number": (".toml", "a = " + "9" * 1_000_000, "too many digits"),
+    "directives": (".yaml", "".join(f"%TAG !t{i}! x\n" for i in range(1_000)), "%TAG lines"),
     "blank lines": ("", "\n" * 1_000_000 + "[", "not valid YAML"),
 }
 
@@ -63,6 +64,71 @@ BOMBS = {
 def test_a_bomb_is_refused(suffix, text, cause):
     with pytest.raises(InvalidRequest, match=cause):
         parse_document(text, suffix)
+
+
+@pytest.mark.parametrize(
+    ("limit", "suffix", "within", "past"),
+    [
+        ("YAML_VALUES", ".yaml", "[a, b, c]", "[a, b, c, d]"),
+        ("FILE_VALUES", ".json", "[1, 2, 3, 4]", "[1, 2, 3, 4, 5]"),
+        ("TOML_VALUES", ".toml", "a = [1, 2]", "a = [1, 2, 3]"),
+        ("TOML_CHARACTERS", ".toml", "a=12", "a=123"),
+        ("TOML_KEY_PARTS", ".toml", "a.b.c.'d.e' = [1.5]", "a.b.c.d.e = 1"),
+        ("FILE_MAPPINGS", ".yaml", "[&a {b: {}}, *a]", "[&a {b: {}}, *a, {}]"),
+        ("FILE_MAPPINGS", ".json", "[{}, {}, {}, {}]", "[{}, {}, {}, {}, {}]"),
+        ("FILE_MAPPINGS", ".toml", "[a.b]\nc.d = {}", "[a.b]\nc.d.e = {}"),
+    ],
+)
+def test_a_file_may_reach_a_limit_and_is_told_it_when_past(
+    monkeypatch, limit, suffix, within, past
+):
+    monkeypatch.setattr(limits, limit, 4)
+    assert parse_document(within, suffix)
+    with pytest.raises(InvalidRequest, match="over 4 "):
+        parse_document(past, suffix)
+
+
+def test_a_file_past_a_limit_is_refused_before_its_end_is_parsed(monkeypatch):
+    monkeypatch.setattr(limits, "YAML_VALUES", 100)
+    with pytest.raises(InvalidRequest, match="over 100 keys and values"):
+        parse_document("- a\n" * 1000 + "}", ".yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "data"),
+    [
+        ("{room: Süd, pdu: a1,b1, rack: r1}", {"room": "Süd", "pdu": "a1,b1", "rack": "r1"}),
+        ("{llmgw.io/PDU: 1, 2, '3'}", {"llmgw.io/PDU": "1,2,3"}),
+        ("{gpu-models: A100, RTX 4090}", {"gpu-models": "A100,RTX 4090"}),
+        ("\ufeff{é😀: x, pdu: a, b: , c : ~,}", {"é😀": "x", "pdu": "a", "b": None, "c": None}),
+        (
+            "{cpu_core_watts: 3.125, watts: 412.125}",
+            {"cpu_core_watts": "3.125", "watts": "412.125"},
+        ),
+    ],
+)
+def test_an_unquoted_comma_in_braces_loses_no_item_of_a_list(text, data):
+    assert parse_document(text, ".yaml") == data
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("{cap_watts: 9,500}", "the comma splits cap_watts: 9,500 in two"),
+        ("{cap_watts: 9,5 kW}", "the comma splits cap_watts: 9,5 kW in two"),
+        ("{selector: {pool: a,b}}", 'quote the whole, as in "a,b"'),
+        ("{rack: r1, spare}", "leaves 'spare' as a key with no value"),
+        ("{pdu: a1, rack}", "leaves 'rack' as a key with no value"),
+        ("{pdu: a1, rack r1}", "leaves 'rack r1' as a key with no value"),
+        ("{pdu: a1, rack:r1}", "a space after the colon"),
+        ("{rack=r1}", "'rack=r1' has no value"),
+        ("base_watts: 1.250", "base_watts: '1.250' could be 1250 W or about 1 W"),
+        ("Cap Watts: 15.000 W", "could be 15000 W"),
+    ],
+)
+def test_yaml_that_would_silently_mean_something_else_is_refused(text, cause):
+    with pytest.raises(InvalidRequest, match=f"line 2: .*{cause}"):
+        parse_document(f"# first\n{text}", ".yaml")
 
 
 def test_yaml_leaves_names_as_they_are_written():

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from wattshed import InvalidRequest
+from wattshed import InvalidRequest, limits
 from wattshed import messages as m
 from wattshed._input.cluster import Cluster
 from wattshed._input.files import load, load_each, load_facility
 from wattshed._input.strict import convert
+from wattshed._runtime.bus import decode
 
 HOLD = {
     "domain": "rack:r1",
@@ -143,6 +144,16 @@ def test_spelling_is_forgiven_where_the_meaning_is_plain():
             0,
             "facility.budgets.rack:r1: cap_watts: must be above 0",
         ),
+        (
+            ("nodes", 1, "cpus"),
+            100_001,
+            "nodes['n2']: cpus: '100001.0' is past the limit of 100,000;",
+        ),
+        (
+            ("nodes", 1, "quantum"),
+            1e6,
+            "nodes['n2']: quantum: 1000000.0 is out of range; use 0.001 to 100",
+        ),
         (("readings", 0, "age"), "old", "readings['n1']: age: cannot read 'old'"),
     ],
 )
@@ -155,6 +166,29 @@ def test_an_error_names_its_item(path, value, message):
     with pytest.raises(InvalidRequest) as caught:
         convert(data, Cluster, "hall.yaml")
     assert caught.value.message.startswith(f"hall.yaml: {message}")
+
+
+@pytest.mark.parametrize("models", ["A100, H100", ["A100,H100"], ["A100", " H100"], "A100; H100,"])
+def test_models_in_one_string_are_several(models):
+    fields = {"name": "w", "gpus": 1, "gpu_models": models}
+    on_the_bus = decode(msgspec.json.encode(fields), m.Workload)
+    for workload in (m.Workload(**fields), convert(fields, m.Workload), on_the_bus):
+        assert workload.gpu_models == ("A100", "H100")
+
+
+def test_text_with_commas_is_a_list_where_one_is_wanted():
+    adoption = convert({"name": "w", "node": "n", "gpus": "cuda0, cuda1"}, m.Adoption)
+    assert adoption.gpus == ("cuda0", "cuda1")
+
+
+def test_a_cluster_file_cannot_make_more_cards_than_the_limit(monkeypatch):
+    monkeypatch.setattr(limits, "FILE_CARDS", 15)
+    nodes = [{"name": name, "gpus": {"count": 8}} for name in "ab"]
+    assert len(convert({"nodes": nodes[:1]}, Cluster).nodes[0].inventory().cards) == 8
+    with pytest.raises(
+        InvalidRequest, match="the number of cards: 16 is out of range; use 0 to 15"
+    ):
+        convert({"nodes": nodes}, Cluster)
 
 
 def test_an_error_in_a_list_of_workloads_names_the_workload(tmp_path):

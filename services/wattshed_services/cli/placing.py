@@ -101,11 +101,9 @@ def plan(
 
 
 def _from_flags(fields: dict[str, Any]) -> Workload:
-    models = (model.strip() for flag in fields.get("gpu_models", ()) for model in flag.split(","))
     # A comma parts pairs, as in kubectl, but not the feeds of `pdu=a,b`.
     pairs = (p for flag in fields.get("selector", ()) for p in re.split(r",(?=[^,=]+=)", flag))
-    lists = {"gpu_models": list(models), "selector": checked("selector", read_pairs, pairs)}
-    return convert(fields | lists, Workload)
+    return convert(fields | {"selector": checked("selector", read_pairs, pairs)}, Workload)
 
 
 def _load(file: Path, kind: type[Item]) -> list[Item]:

@@ -86,8 +86,8 @@ class Node(Request, rename="kebab"):
             amounts["shares"] = self.shares
         for key, amount in amounts.items():
             if amount is not None:
-                checked(key, parse_milli, amount)
                 check_range(key, amount, 1 / MILLI, limits.CARD_SHARES)
+                checked(key, parse_milli, amount)
 
 
 class Scanning(Request, rename="kebab"):

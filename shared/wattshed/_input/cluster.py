@@ -1,8 +1,7 @@
 """The cluster file: simulated hosts, their facility and, for `plan`, readings."""
 
 import re
-
-import msgspec
+from typing import Any
 
 from wattshed import limits
 from wattshed.errors import InvalidRequest
@@ -30,7 +29,7 @@ class _CardTraits(Request, kw_only=True):
         amd = card_id.startswith("rocm") or _AMD_MODEL.search(self.model)
         return self.vendor.lower() if self.vendor else "amd" if amd else "nvidia"
 
-    def _card(self, card_id: str) -> Card:
+    def _card(self, card_id: str, **more: Any) -> Card:
         check_given(self, parse_bytes, "memory")
         check_given(self, parse_watts, "limit_watts")
         return Card(
@@ -44,6 +43,7 @@ class _CardTraits(Request, kw_only=True):
             numa=self.numa,
             healthy=self.healthy,
             mig=self.mig,
+            **more,
         )
 
 
@@ -52,10 +52,10 @@ class CardSet(_CardTraits):
 
     count: int
 
-    def cards(self) -> tuple[Card, ...]:
+    def cards(self, most: int) -> tuple[Card, ...]:
         check_range("count", self.count, 0, limits.CARDS)
         kind = "rocm" if (self.vendor or "").lower() == "amd" else "cuda"
-        return tuple(self._card(f"{kind}{i}") for i in range(self.count))
+        return tuple(self._card(f"{kind}{i}") for i in range(min(self.count, most)))
 
 
 class CardEntry(_CardTraits):
@@ -65,9 +65,7 @@ class CardEntry(_CardTraits):
     busy: bool = False
 
     def card(self) -> Card:
-        return msgspec.structs.replace(
-            self._card(self.id), nvlink=self.nvlink, parent=self.parent, busy=self.busy
-        )
+        return self._card(self.id, nvlink=self.nvlink, parent=self.parent, busy=self.busy)
 
 
 class NodeEntry(Request):
@@ -83,11 +81,18 @@ class NodeEntry(Request):
     def __post_init__(self) -> None:
         checked("name", check_name, self.name)
         check_given(self, parse_watts, "base_watts")
-        self.inventory()
+        self._inventory(most_alike=1)  # one of a set of identical cards is enough to check
+
+    @property
+    def card_count(self) -> int:
+        return self.gpus.count if isinstance(self.gpus, CardSet) else len(self.gpus)
 
     def inventory(self) -> Inventory:
         """The node as a host with one agent, which has the node's name."""
-        cards = checked("gpus", _cards, self.gpus)
+        return self._inventory(limits.CARDS)
+
+    def _inventory(self, most_alike: int) -> Inventory:
+        cards = checked("gpus", lambda gpus: _cards(gpus, most_alike), self.gpus)
         agent = Agent(self.name, self.cpus, checked("memory", parse_bytes, self.memory), cards)
         return Inventory(
             self.name,
@@ -99,9 +104,9 @@ class NodeEntry(Request):
         )
 
 
-def _cards(gpus: CardSet | tuple[CardEntry, ...]) -> tuple[Card, ...]:
+def _cards(gpus: CardSet | tuple[CardEntry, ...], most_alike: int) -> tuple[Card, ...]:
     if isinstance(gpus, CardSet):
-        return gpus.cards()
+        return gpus.cards(most_alike)
     return tuple(checked(repr(entry.id[:60]), CardEntry.card, entry) for entry in gpus)
 
 
@@ -111,6 +116,9 @@ class Cluster(Request):
     readings: tuple[Reading, ...] = ()
 
     def __post_init__(self) -> None:
+        check_range("the number of nodes", len(self.nodes), 0, limits.NODES)
+        cards = sum(node.card_count for node in self.nodes)
+        check_range("the number of cards", cards, 0, limits.FILE_CARDS)
         seen: set[str] = set()
         for node in self.nodes:
             if node.name in seen:

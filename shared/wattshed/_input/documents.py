@@ -6,6 +6,7 @@ import json
 import re
 import sys
 import tomllib
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,19 @@ import msgspec
 import yaml
 
 from wattshed import limits
+from wattshed._input.bounds import TOO_DEEP, check_size
+from wattshed._input.yaml_reader import read_yaml
 from wattshed.errors import InvalidRequest
 
-_YAML_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_YAML_NULLS = ("", "~", "null", "Null", "NULL")
-_TOML_START = re.compile(r"""(?:\s|#.*+)*+(\[\[?[\w.":-]++\]\]?[ \t]*+[#\n]|[\w."-]++[ \t]*+=)""")
-_TOML_KEY = r"""(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')"""
-# tomllib takes time and memory by the square of a dotted key's length.
-_LONG_TOML_KEY = re.compile(
-    rf"(?:^|[\[{{,])(?:[ \t]*+{_TOML_KEY}[ \t]*+\.){{{2 * limits.NESTING}}}", re.MULTILINE
+_TOML_START = re.compile(r"""(?:\s++|#.*+)*+(\[\[?[\w.":-]++\]\]?[ \t]*+[#\n]|[\w."-]++[ \t]*+=)""")
+_TOML_QUOTED = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'""")
+_TOML_KEY = rf"(?:[\w-]++|{_TOML_QUOTED.pattern})"
+_TOML_HEADER = re.compile(r"^[ \t]*+\[", re.MULTILINE)
+_DOTTED_TOML_KEY = re.compile(
+    rf"(?:^|[\[{{,])((?:[ \t]*+{_TOML_KEY}[ \t]*+\.)++)(?![0-9]*+[ \t]*+[,\n])", re.MULTILINE
 )
-_CHARACTERS_PER_VALUE = 32
+_CHARACTERS_SEARCHED = 1 << 20
+_CONTAINERS = (dict, list)
 _SLIPS = (
     ("YAML JSON TOML", r"^```", "remove the lines with ```"),
     ("YAML JSON TOML", "\xa0", "it has no-break spaces, so retype those as plain ones"),
@@ -33,7 +36,6 @@ _SLIPS = (
     ("JSON", r",\s*+[\]}]", "remove the comma after a last item"),
 )
 """What a parser's own message does not name: the formats, the sign of it, and the fix."""
-_TOO_DEEP = f"is nested over {limits.NESTING} levels deep; flatten it"
 
 
 def read_text(path: Path) -> str:
@@ -71,7 +73,7 @@ def read_document(path: Path) -> Any:
 
 
 def parse_document(text: str, suffix: str = "") -> Any:
-    if not text.strip():
+    if not text or text.isspace():
         return None
     if suffix == ".json":
         return parse_json(text)
@@ -85,11 +87,14 @@ def parse_document(text: str, suffix: str = "") -> Any:
 
 
 def parse_json(text: str | bytes) -> Any:
+    if isinstance(text, str):  # a message is bounded by the bus
+        # Each key and value follows one of these marks, so they can be counted before parsing.
+        check_size("JSON", sum(map(text.count, ",:[{")), limits.FILE_VALUES, text.count("{"))
     try:
         data = _within_depth(json.loads(text, object_pairs_hook=_without_repeats))
         msgspec.json.encode(data)  # Python's reader lets through text that cannot be written
     except RecursionError:
-        raise InvalidRequest(_TOO_DEEP) from None
+        raise InvalidRequest(TOO_DEEP) from None
     except UnicodeEncodeError:
         raise InvalidRequest("has half a surrogate pair, such as \\ud800; remove it") from None
     except InvalidRequest:
@@ -100,20 +105,39 @@ def parse_json(text: str | bytes) -> Any:
 
 
 def _parse_toml(text: str) -> Any:
-    if _LONG_TOML_KEY.search(text):
-        raise InvalidRequest(_TOO_DEEP)
+    _check_toml_size(text)
     try:
         data = tomllib.loads(text)
     except RecursionError:
-        raise InvalidRequest(_TOO_DEEP) from None
+        raise InvalidRequest(TOO_DEEP) from None
     except ValueError as error:
         raise InvalidRequest(_not_valid("TOML", error, text)) from None
     return _within_depth(data)
 
 
+def _check_toml_size(text: str) -> None:
+    if len(text) > limits.TOML_CHARACTERS:
+        raise InvalidRequest(
+            f"has over {limits.TOML_CHARACTERS:,} characters, the limit for TOML; "
+            "split it, or write it as JSON"
+        )
+    values = sum(map(text.count, ",[{")) + 2 * text.count("=")
+    tables = text.count("{") + len(_TOML_HEADER.findall(text))
+    check_size("TOML", values, limits.TOML_VALUES, tables)
+    for key in _DOTTED_TOML_KEY.finditer(text):
+        # Each dot makes a table, and tomllib takes time by the square of their number.
+        dots = _TOML_QUOTED.sub("", key[1]).count(".")
+        if dots >= limits.TOML_KEY_PARTS:
+            raise InvalidRequest(
+                f"has a key nested over {limits.TOML_KEY_PARTS} levels deep; flatten it"
+            )
+        tables += dots
+        check_size("TOML", values, limits.TOML_VALUES, tables)
+
+
 def _parse_yaml(text: str) -> Any:
     try:
-        return _YamlReader().read(text)
+        return read_yaml(text)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InvalidRequest(f"line {line}: {_not_valid('YAML', error.problem, text)}") from None
@@ -124,21 +148,21 @@ def _parse_yaml(text: str) -> Any:
 def _not_valid(language: str, error: object, text: str | bytes) -> str:
     if "int_max_str" in str(error):
         return f"is not valid {language}: a number has too many digits"
+    start = text[:_CHARACTERS_SEARCHED] if isinstance(text, str) else ""
     fixes = [
         fix
         for languages, sign, fix in _SLIPS
-        if language in languages and isinstance(text, str) and re.search(sign, text, re.MULTILINE)
+        if language in languages and re.search(sign, start, re.MULTILINE)
     ]
     cause = str(error).partition("\n")[0][:300]
     return "; ".join([f"is not valid {language}: {cause}", *fixes])
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    data: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in data:
-            raise InvalidRequest(f"{key[:60]!r} is given twice; keep one")
-        data[key] = value
+    data = dict(pairs)
+    if len(data) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise InvalidRequest(f"{key[:60]!r} is given twice; keep one")
     return data
 
 
@@ -148,86 +172,9 @@ def _within_depth(data: Any) -> Any:
         level = [
             child
             for item in level
-            if isinstance(item, dict | list)
+            if isinstance(item, _CONTAINERS)
             for child in (item.values() if isinstance(item, dict) else item)
         ]
     if level:
-        raise InvalidRequest(_TOO_DEEP)
+        raise InvalidRequest(TOO_DEEP)
     return data
-
-
-class _YamlReader:
-    """Builds data from parser events, leaving every scalar as text.
-
-    YAML's own typing would read the rack `07` as 7 and the rack `no` as false; only the struct
-    knows what a value is. Reading events also bounds nesting and aliases before they cost anything.
-    """
-
-    def __init__(self) -> None:
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._values = 0
-        self._aliased = 0
-
-    def read(self, text: str) -> Any:
-        """One document's data, or for several a list of all that they hold."""
-        self._events = yaml.parse(text, _YAML_LOADER)
-        documents = [
-            self._value(event, 0) for event in self._events if isinstance(event, yaml.NodeEvent)
-        ]
-        documents = [document for document in documents if document is not None]
-        if self._aliased:
-            documents = [_within_depth(document) for document in documents]
-        if len(documents) <= 1:
-            return documents[0] if documents else None
-        return [item for d in documents for item in (d if isinstance(d, list) else [d])]
-
-    def _value(self, event: Any, depth: int) -> Any:
-        line = f"line {event.start_mark.line + 1}"
-        if depth > limits.NESTING:
-            raise InvalidRequest(f"{line}: {_TOO_DEEP}")
-        if isinstance(event, yaml.AliasEvent):
-            return self._alias(str(event.anchor), line)
-        before = self._values
-        self._values += 1
-        value: Any
-        if isinstance(event, yaml.ScalarEvent):
-            value = None if not event.style and event.value in _YAML_NULLS else event.value
-            self._values += len(event.value) // _CHARACTERS_PER_VALUE
-        else:
-            value = []
-            while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
-                value.append(self._value(child, depth + 1))
-            if isinstance(event, yaml.MappingStartEvent):
-                value = _mapping(value, line)
-        if event.anchor:
-            self._anchors[event.anchor] = (value, self._values - before)
-        return value
-
-    def _alias(self, name: str, line: str) -> Any:
-        if name not in self._anchors:
-            raise InvalidRequest(f"{line}: *{name} has no anchor above it; add one, or quote it")
-        value, size = self._anchors[name]
-        self._values += size
-        self._aliased += size
-        if self._aliased > limits.YAML_ALIASED_VALUES:
-            raise InvalidRequest(
-                f"{line}: aliases expand to over {limits.YAML_ALIASED_VALUES:,} values; use fewer"
-            )
-        return value
-
-
-def _mapping(items: list[Any], line: str) -> dict[str, Any]:
-    pairs = list(zip(items[::2], items[1::2], strict=True))
-    if not all(isinstance(key, str) for key, _ in pairs):
-        raise InvalidRequest(f"{line}: a key is not text; quote it")
-    try:
-        data = _without_repeats(pairs)
-    except InvalidRequest as error:
-        raise InvalidRequest(f"{line}: {error}") from None
-    merged = data.pop("<<", [])
-    inherited: dict[str, Any] = {}
-    for defaults in reversed(merged) if isinstance(merged, list) else [merged]:
-        if not isinstance(defaults, dict):
-            raise InvalidRequest(f"{line}: << takes keys with values; give it an alias of some")
-        inherited |= defaults
-    return inherited | data if inherited else data

@@ -9,7 +9,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import msgspec
@@ -34,17 +34,27 @@ _WANTED: dict[type[inspect.Type], str] = {
 }
 _BARE_NUMBER = re.compile(r"\d{1,15}(\.\d{1,15})?")
 _NAMING_KEYS = ("name", "id", "node", "domain")
-_type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
+_CONTAINERS = (dict, list, tuple)
+_MOST_COMMAS = 10_000  # more than any list of names may have
+
+_Tidier = Callable[[Any], Any]
+_tidier_of: Callable[[Any], _Tidier] = cache(lambda kind: _tidier(inspect.type_info(kind)))
 
 
 def convert(data: object, kind: type[T], source: str = "") -> T:
     """`data` as a `kind`. An error starts with `source`, such as the file's name."""
     with contextlib.suppress(msgspec.ValidationError, UnicodeError):
         return msgspec.convert(data, kind)
+    return convert_in_one_pass(data, kind, source)
+
+
+def convert_in_one_pass(data: object, kind: type[T], source: str = "") -> T:
+    """For large data, where a quick try that failed at the last item would double the work."""
     try:
-        return _build(_tidy(data, _type_info(kind), ""), kind, "")
-    except InvalidRequest as error:
-        raise _fault(source, error.message) from None
+        return _build(_tidier_of(kind)(data), kind)
+    except _Misfit as misfit:
+        parts = (source, misfit.path.removeprefix("."), misfit.message)
+        raise InvalidRequest(": ".join(filter(None, parts))) from None
 
 
 def item_name(item: object) -> str | None:
@@ -61,121 +71,174 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"did you mean {near[0]}?" if near else f"use one of {', '.join(choices[:40])}"
 
 
-def _fault(path: str, message: str) -> InvalidRequest:
-    return InvalidRequest(f"{path}: {message}" if path else message)
+class _Misfit(Exception):
+    """Gathers its path on the way out, so that data which fits pays nothing for paths."""
+
+    def __init__(self, message: str) -> None:
+        self.message = message
+        self.path = ""
+
+    def below(self, key: object) -> "_Misfit":
+        text = as_text(key)
+        step = text if text.isprintable() and len(text) <= 60 else _shown(text)
+        self.path = f".{step}{self.path}"
+        return self
 
 
-def _below(path: str, key: object) -> str:
-    text = as_text(key)
-    step = text if text.isprintable() and len(text) <= 60 else _shown(text)
-    return f"{path}.{step}" if path else step
-
-
-def _build(tidy: object, kind: type[T], path: str) -> T:
+def _build(tidy: object, kind: type[T]) -> T:
     """Each struct is built alone, as msgspec's own paths name no key of a mapping and no item."""
     try:
         return msgspec.convert(tidy, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise _fault(path, str(error)) from None
+        raise _Misfit(str(error)) from None
 
 
 def _plain(word: object) -> str:
-    return "_".join(as_text(word).lower().replace("-", "_").split())
+    return "_".join(as_text(word)[:200].lower().replace("-", "_").split())
 
 
-def _tidy(value: Any, kind: inspect.Type, path: str) -> Any:
-    if isinstance(kind, inspect.UnionType):
-        return _tidy_union(value, kind, path)
-    if isinstance(kind, inspect.AnyType):
+def _tidier(kind: inspect.Type) -> _Tidier:
+    """The function that tidies values of one type. The type is looked at once, not per value."""
+    match kind:
+        case inspect.AnyType():
+            return lambda value: value
+        case inspect.UnionType():
+            return _union_tidier(kind)
+        case inspect.StructType():
+            return _struct_tidier(kind)
+        case inspect.DictType():
+            return partial(_tidy_dict, _tidier(kind.value_type))
+        case inspect.ListType() | inspect.VarTupleType():
+            return partial(_tidy_list, _tidier(kind.item_type))
+        case inspect.LiteralType():
+            return partial(_tidy_choice, {_plain(choice): choice for choice in kind.values})
+    return partial(_tidy_scalar, type(kind))
+
+
+def _union_tidier(union: inspect.UnionType) -> _Tidier:
+    kinds = [kind for kind in union.types if not isinstance(kind, inspect.NoneType)]
+    mapping, listed, text = (
+        _tidier(next((kind for kind in kinds if isinstance(kind, fitting)), kinds[0]))
+        for fitting in (_MAPPINGS, _LISTS, inspect.StrType)
+    )
+    optional = union.includes_none
+    numeric = any(isinstance(kind, inspect.FloatType) for kind in kinds)
+
+    def tidy(value: Any) -> Any:
+        if value is None and optional:
+            return None
+        if isinstance(value, _CONTAINERS):
+            return mapping(value) if isinstance(value, dict) else listed(value)
+        # A bare number means the same in every format. With a unit it is text, for the struct.
+        if numeric and (bare := _BARE_NUMBER.fullmatch(as_text(value))):
+            return float(bare[0]) if bare[1] else int(bare[0])
+        return text(value)
+
+    return tidy
+
+
+def _struct_tidier(struct: inspect.StructType) -> _Tidier:
+    names = [field.encode_name for field in struct.fields]
+    spellings = {spelling: name for name in names for spelling in (name, _plain(name))}
+    tidiers = {field.encode_name: _tidier(field.type) for field in struct.fields}
+    required = [field.encode_name for field in struct.fields if field.required]
+    optional = {
+        field.encode_name
+        for field in struct.fields
+        if isinstance(field.type, inspect.UnionType) and field.type.includes_none
+    }
+
+    def tidy(data: Any) -> Any:
+        if not isinstance(data, dict):
+            return _tidy_scalar(inspect.StructType, data)
+        fields: dict[str, Any] = {}
+        for key, value in data.items():
+            name = spellings.get(key) or spellings.get(_plain(key))
+            if name is None:
+                if struct.forbid_unknown_fields:
+                    raise _Misfit(f"unknown key {_shown(key)}; {suggest(_plain(key), names)}")
+            elif name in fields:
+                raise _Misfit(f"{name} is given twice; keep one")
+            elif value is not None or name in optional:
+                try:
+                    fields[name] = tidiers[name](value)
+                except _Misfit as misfit:
+                    raise misfit.below(name) from None
+        for name in required:
+            if name not in fields:
+                raise _Misfit(f"{name} is missing; add it")
+        return _build(fields, struct.cls)
+
+    return tidy
+
+
+def _tidy_dict(tidy_value: _Tidier, data: Any) -> Any:
+    if not isinstance(data, dict):
+        return _tidy_scalar(inspect.DictType, data)
+    tidy = {}
+    for key, value in data.items():
+        try:
+            tidy[as_text(key)] = tidy_value(value)
+        except _Misfit as misfit:
+            raise misfit.below(key) from None
+    return tidy
+
+
+def _tidy_list(tidy_item: _Tidier, items: Any) -> Any:
+    if items is None:
+        return _tidy_scalar(inspect.ListType, items)
+    if isinstance(items, str) and "," in items:
+        # `nvlink: cuda1, cuda2` is two cards, and not one with an odd name.
+        items = [item for part in items.split(",", _MOST_COMMAS) if (item := part.strip())]
+    tidy: list[Any] = []
+    for item in items if isinstance(items, list | tuple) else [items]:
+        try:
+            tidy.append(tidy_item(item))
+        except _Misfit as misfit:
+            misfit.path = f"[{item_name(item) or len(tidy)}]{misfit.path}"
+            raise
+    return tidy
+
+
+def _tidy_choice(choices: dict[str, Any], value: Any) -> Any:
+    word = "" if isinstance(value, _CONTAINERS) else _plain(value)
+    if word not in choices:
+        hint = suggest(word, map(str, choices.values()))
+        raise _Misfit(f"{_shown(value)} is not a choice; {hint}")
+    return choices[word]
+
+
+def _tidy_scalar(kind: type[inspect.Type], value: Any) -> Any:
+    if (kind is inspect.StrType and type(value) is str) or isinstance(value, msgspec.Struct):
         return value
-    if isinstance(kind, inspect.StructType) and isinstance(value, dict):
-        return _build(_tidy_struct(value, kind, path), kind.cls, path)
-    if isinstance(value, msgspec.Struct):
-        return value
-    if isinstance(kind, inspect.DictType) and isinstance(value, dict):
-        return {as_text(k): _tidy(v, kind.value_type, _below(path, k)) for k, v in value.items()}
-    if isinstance(kind, _LISTS) and value is not None:
-        items = value if isinstance(value, list | tuple) else [value]
-        return [
-            _tidy(item, kind.item_type, f"{path}[{item_name(item) or i}]")
-            for i, item in enumerate(items)
-        ]
-    if isinstance(kind, inspect.LiteralType):
-        choices = {_plain(choice): choice for choice in kind.values}
-        if _plain(value) not in choices:
-            hint = suggest(_plain(value), map(str, kind.values))
-            raise _fault(path, f"{_shown(value)} is not a choice; {hint}")
-        return choices[_plain(value)]
     try:
-        return _tidy_scalar(value, kind)
+        return _read_scalar(kind, value)
     except (ValueError, KeyError, OverflowError):
-        wanted = _WANTED.get(type(kind), "something else")
-        raise _fault(path, f"got {_shown(value)}; give {wanted}") from None
+        wanted = _WANTED.get(kind, "something else")
+        raise _Misfit(f"got {_shown(value)}; give {wanted}") from None
 
 
-def _tidy_scalar(value: Any, kind: inspect.Type) -> Any:
-    if isinstance(kind, inspect.StrType) and isinstance(value, list | tuple):
+def _read_scalar(kind: type[inspect.Type], value: Any) -> Any:
+    if kind is inspect.StrType and isinstance(value, list | tuple):
         # `pdu: [a, b]` means `pdu: "a,b"`.
-        return ",".join(_tidy_scalar(item, kind) for item in value)
-    if isinstance(kind, inspect.StrType) and value is None:
+        return ",".join(_read_scalar(kind, item) for item in value)
+    if kind is inspect.StrType and value is None:
         return ""
-    if value is None or isinstance(value, dict | list | tuple):
+    if value is None or isinstance(value, _CONTAINERS):
         raise ValueError
     text = str(value).lower() if isinstance(value, bool) else str(value)
-    if isinstance(kind, inspect.StrType):
-        return text
-    if isinstance(kind, inspect.BoolType):
-        return _TRUTH[_plain(text)]
-    if isinstance(kind, inspect.FloatType):
-        return float(text)
-    if isinstance(kind, inspect.IntType):
-        return int(re.sub(r"\.0*$", "", text.strip()))
-    if isinstance(kind, inspect.DateTimeType):
-        return datetime.fromisoformat(text.strip().upper())
+    match kind:
+        case inspect.StrType:
+            return text
+        case inspect.FloatType:
+            return float(text)
+        case inspect.IntType:
+            return int(text if text.isdigit() else re.sub(r"\.0*$", "", text.strip()))
+        case inspect.BoolType:
+            return _TRUTH[_plain(text)]
+        case inspect.DateTimeType:
+            return datetime.fromisoformat(text.strip().upper())
     raise ValueError
-
-
-def _tidy_union(value: Any, union: inspect.UnionType, path: str) -> Any:
-    kinds = [kind for kind in union.types if not isinstance(kind, inspect.NoneType)]
-    if value is None and union.includes_none:
-        return None
-    if isinstance(value, dict | list | tuple):
-        fitting = _MAPPINGS if isinstance(value, dict) else _LISTS
-        return _tidy(value, next((k for k in kinds if isinstance(k, fitting)), kinds[0]), path)
-    # A bare number means the same in every format. With a unit it is text, which the struct reads.
-    bare = _BARE_NUMBER.fullmatch(as_text(value))
-    if bare and any(isinstance(kind, inspect.FloatType) for kind in kinds):
-        return float(bare[0]) if bare[1] else int(bare[0])
-    text = next((kind for kind in kinds if isinstance(kind, inspect.StrType)), kinds[0])
-    return _tidy(value, text, path)
-
-
-@cache
-def _fields(struct: type) -> dict[str, inspect.Field]:
-    info = _type_info(struct)
-    assert isinstance(info, inspect.StructType)
-    return {_plain(field.encode_name): field for field in info.fields}
-
-
-def _tidy_struct(data: dict[Any, Any], struct: inspect.StructType, path: str) -> dict[str, Any]:
-    fields = _fields(struct.cls)
-    tidy: dict[str, Any] = {}
-    for key, value in data.items():
-        field = fields.get(_plain(key))
-        if field is None:
-            if struct.forbid_unknown_fields:
-                hint = suggest(_plain(key), (f.encode_name for f in struct.fields))
-                raise _fault(path, f"unknown key {_shown(key)}; {hint}")
-        elif field.encode_name in tidy:
-            raise _fault(path, f"{field.encode_name} is given twice; keep one")
-        elif value is not None:
-            tidy[field.encode_name] = _tidy(value, field.type, _below(path, field.encode_name))
-        elif isinstance(field.type, inspect.UnionType) and field.type.includes_none:
-            tidy[field.encode_name] = None
-    for field in struct.fields:
-        if field.required and field.encode_name not in tidy:
-            raise _fault(path, f"{field.encode_name} is missing; add it")
-    return tidy
 
 
 def _shown(value: object) -> str:

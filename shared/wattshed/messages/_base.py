@@ -43,7 +43,8 @@ def check_range(field: str, value: float, least: float, most: float) -> None:
 
 
 def check_names(field: str, names: Sequence[str], most: int) -> None:
-    check_range(f"the number of {field}", len(names), 0, most)
+    if len(names) > most:
+        raise InvalidRequest(f"{field}: {len(names):,} are over the limit of {most:,}; give fewer")
     for name in names:
         checked(field, check_name, name)
 

@@ -52,7 +52,11 @@ class Hold(Request):
             if time is not None and time.tzinfo is None:
                 raise InvalidRequest(f"{field}: needs a time zone, as in {time.isoformat()}Z")
             if time is not None and not limits.YEARS[0] <= time.year <= limits.YEARS[1]:
-                raise InvalidRequest(f"{field}: the year {time.year} is too far off; leave it out")
+                raise InvalidRequest(
+                    "{}: the year {} is too far off; use {} to {}, or leave it out".format(
+                        field, time.year, *limits.YEARS
+                    )
+                )
         if self.start and self.end and self.end <= self.start:
             raise InvalidRequest("until: is not after from; swap them, or give a later end")
 

@@ -47,9 +47,9 @@ class Card(Report, gc=False):
     def __post_init__(self) -> None:
         check_given(self, check_name, "id", "name", "vendor", "mig", "parent", "visible_as")
         checked("model", check_text, self.model)
-        check_given(self, parse_milli, "shares", "used")
         check_range("shares", self.shares, 1 / MILLI, limits.CARD_SHARES)
         check_range("used", self.used, 0, self.shares)
+        check_given(self, parse_milli, "shares", "used")
         if self.limit_watts is not None:
             check_range("limit_watts", self.limit_watts, 1, 100_000)
         if self.memory_bytes is not None:
@@ -98,8 +98,8 @@ class Inventory(Report):
         check_given(self, check_name, "node", "address", "host_id")
         check_given(self, parse_watts, "base_watts")
         self.labels = checked("labels", node_labels, self.labels)
-        checked("quantum", parse_milli, self.quantum)
         check_range("quantum", self.quantum, 1 / MILLI, limits.CARD_SHARES)
+        checked("quantum", parse_milli, self.quantum)
         check_range("the number of agents", len(self.agents), 1, limits.AGENTS)
         _check_distinct("agents", (agent.id for agent in self.agents))
         _check_distinct("gpus", (card.id for card in self.cards))

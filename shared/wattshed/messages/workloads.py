@@ -1,5 +1,7 @@
 """What controllers ask for."""
 
+import re
+from collections.abc import Sequence
 from typing import Literal
 
 from wattshed import limits
@@ -69,12 +71,25 @@ class Workload(Request, gc=False):
             raise InvalidRequest("gpu_shares: cannot stand beside gpus; give one of the two")
         if self.mig and (self.gpu_shares or parse_thousandths(self.gpus or 0) % MILLI):
             raise InvalidRequest("mig: a slice is granted whole; give gpus as a count of slices")
+        if self.gpu_models:
+            self.gpu_models = _models(self.gpu_models)
         check_names("gpu_models", self.gpu_models, limits.MODELS)
         cards = self.gpus or self.gpu_shares or self.mig or parse_bytes(self.gpu_memory or 0)
         if not (cards or self.cpus or parse_bytes(self.memory)):
             raise InvalidRequest(
                 "asks for nothing; give gpus, gpu_shares, gpu_memory, mig, cpus or memory"
             )
+
+
+def _models(written: str | Sequence[str]) -> tuple[str, ...]:
+    """`"A100, H100"` is two models, whether it stands alone or in a list."""
+    entries = [written] if isinstance(written, str) else written
+    return tuple(model for entry in entries for model in _split(entry))
+
+
+def _split(entry: str) -> list[str]:
+    parts = (part.strip() for part in re.split("[,;]", entry, maxsplit=10 * limits.MODELS))
+    return [part for part in parts if part] or [entry]
 
 
 class AdoptedCard(Request):
