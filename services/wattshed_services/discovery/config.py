@@ -13,10 +13,16 @@ from wattshed._hardware.gpu import KINDS
 from wattshed._input.documents import read_document
 from wattshed._input.strict import convert
 from wattshed.errors import InvalidRequest
-from wattshed.messages._base import Request, check_given, check_range, checked, node_labels
+from wattshed.messages._base import (
+    Request,
+    check_given,
+    check_range,
+    check_shares,
+    checked,
+    node_labels,
+)
 from wattshed.names import check_name
 from wattshed.units import (
-    MILLI,
     Duration,
     Power,
     Size,
@@ -86,8 +92,7 @@ class Node(Request, rename="kebab"):
             amounts["shares"] = self.shares
         for key, amount in amounts.items():
             if amount is not None:
-                check_range(key, amount, 1 / MILLI, limits.CARD_SHARES)
-                checked(key, parse_milli, amount)
+                check_shares(key, amount)
 
 
 class Scanning(Request, rename="kebab"):

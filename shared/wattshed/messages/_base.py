@@ -5,9 +5,10 @@ from typing import TypeVar
 
 import msgspec
 
+from wattshed import limits
 from wattshed.errors import InvalidRequest
 from wattshed.names import BASE_WATTS, check_name, clean_labels
-from wattshed.units import as_text, parse_watts
+from wattshed.units import MILLI, as_text, parse_milli, parse_watts
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -40,6 +41,12 @@ def check_range(field: str, value: float, least: float, most: float) -> None:
     if not least <= value <= most:
         shown = as_text(value)[:40]
         raise InvalidRequest(f"{field}: {shown} is out of range; use {least:,} to {most:,}")
+
+
+def check_shares(field: str, shares: float) -> None:
+    if shares <= limits.CARD_SHARES:  # past that, the parser would name its own, higher limit
+        checked(field, parse_milli, shares)
+    check_range(field, shares, 1 / MILLI, limits.CARD_SHARES)
 
 
 def check_names(field: str, names: Sequence[str], most: int) -> None:

@@ -10,11 +10,12 @@ from wattshed.messages._base import (
     check_given,
     check_names,
     check_range,
+    check_shares,
     checked,
     node_labels,
 )
 from wattshed.names import check_name, check_text
-from wattshed.units import MILLI, parse_milli, parse_watts
+from wattshed.units import parse_milli, parse_watts
 
 HEARTBEAT_SECONDS = 5.0
 DEFAULT_QUANTUM = 0.01
@@ -47,9 +48,9 @@ class Card(Report, gc=False):
     def __post_init__(self) -> None:
         check_given(self, check_name, "id", "name", "vendor", "mig", "parent", "visible_as")
         checked("model", check_text, self.model)
-        check_range("shares", self.shares, 1 / MILLI, limits.CARD_SHARES)
+        check_shares("shares", self.shares)
         check_range("used", self.used, 0, self.shares)
-        check_given(self, parse_milli, "shares", "used")
+        checked("used", parse_milli, self.used)
         if self.limit_watts is not None:
             check_range("limit_watts", self.limit_watts, 1, 100_000)
         if self.memory_bytes is not None:
@@ -98,8 +99,7 @@ class Inventory(Report):
         check_given(self, check_name, "node", "address", "host_id")
         check_given(self, parse_watts, "base_watts")
         self.labels = checked("labels", node_labels, self.labels)
-        check_range("quantum", self.quantum, 1 / MILLI, limits.CARD_SHARES)
-        checked("quantum", parse_milli, self.quantum)
+        check_shares("quantum", self.quantum)
         check_range("the number of agents", len(self.agents), 1, limits.AGENTS)
         _check_distinct("agents", (agent.id for agent in self.agents))
         _check_distinct("gpus", (card.id for card in self.cards))
