@@ -1910,14 +1910,20 @@ components:
       - id
     Card:
       title: Card
-      description: 'A device that can be granted: a GPU, or a MIG slice of the GPU `parent`.
+      description: 'A device that can be granted: a GPU, or a MIG slice, partition or die of the board
+        `parent`.
 
 
         `id` lasts across reboots and `name` (`cuda0`) may not. `visible_as` is what the vendor''s
 
-        runtime calls the card, where that is not its id. A slice carries its parent''s `limit_watts`.
+        runtime calls the card, where that is not its id, and `index` its number there (for CUDA, in PCI
 
-        `used` shares are taken by something outside Wattshed; `busy` says that a process is on it.'
+        order), where that is certain. A part carries its parent''s `limit_watts`. `used` shares are
+
+        taken by something outside Wattshed; `busy` says that a process is on it. `fault` says why it
+        is
+
+        not `healthy`.'
       type: object
       properties:
         id:
@@ -1976,6 +1982,16 @@ components:
           - type: 'null'
           default: null
         visible_as:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        index:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        fault:
           anyOf:
           - type: string
           - type: 'null'

@@ -193,3 +193,52 @@ def test_a_card_with_no_uuid_is_known_by_its_address_and_shown_by_its_index(rig)
         ("GPU-000000000000000a", "rocm0", None),
         ("0000:2f:00.0", "rocm1", "1"),
     ]
+
+
+def test_an_unhealthy_card_says_why(rig):
+    rig.output = smi_xml(0, smi_card(1, "<gpu_recovery_action>Reboot</gpu_recovery_action>"))
+    host, why = rig.host(), "the driver asks for a recovery action: reboot"
+    assert [card.fault for card in host.inventory.cards] == [None, why]
+    assert host.warnings == [f"cuda1 is unhealthy, and gets nothing new: {why}"]
+
+
+@pytest.mark.parametrize(
+    ("output", "indexes"),
+    [
+        (smi_xml(2, 0, 1), [0, 1, 2]),
+        (smi_xml(0, smi_card(1, "<fan_speed>GPU is lost</fan_speed>"), 2), [None] * 3),
+        (smi_xml(0, smi_card(1, smi_mig()), 2), [None] * 2),
+        (rocm_json({"Node ID": "5"}, {"Node ID": "2"}), [0, 1]),
+        (rocm_json({}, {}), [None] * 2),
+    ],
+    ids=["nvidia", "a lost card", "mig", "amd", "amd without nodes"],
+)
+def test_cards_have_indexes_only_where_the_runtimes_count_is_certain(rig, output, indexes):
+    rig.output = output
+    assert [card.index for card in rig.host().inventory.cards] == indexes
+
+
+def test_a_card_that_the_driver_passes_over_leaves_the_others_no_indexes(rig):
+    rig.read = lambda _: parse_gpus(rig.output)[1:]
+    assert [card.index for card in rig.host().inventory.cards] == [None] * 3
+
+
+@pytest.mark.parametrize(
+    ("setting", "gib"),
+    [('"100GiB"', [100, 40]), ('{ cuda0 = "100GiB", GPU-1 = "32G" }', [100, 32])],
+)
+def test_the_file_states_memory_that_a_card_does_not_report(rig, setting, gib):
+    rig.output = smi_xml(smi_card(0, model="NVIDIA GB10", mib=None), 1)
+    [warning] = rig.host().warnings
+    assert warning.startswith("the memory of cuda0 is not reported")
+    host = rig.host(f"node.gpu-memory = {setting}")
+    assert ([card.memory_bytes >> 30 for card in host.inventory.cards], host.warnings) == (gib, [])
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [("0", 'like "96GiB"'), ('"lots"', "gpu-memory"), ('{ cuda9 = "1G" }', "unknown device")],
+)
+def test_a_mistake_in_a_cards_memory_is_refused(rig, setting, words):
+    with pytest.raises(InvalidRequest, match=words):
+        rig.host(f"node.gpu-memory = {setting}")

@@ -67,6 +67,16 @@ def test_numa_nodes_list_only_the_cores_that_we_may_use(tmp_path):
     assert machine(tmp_path, files).numa == {0: (2, 3), 1: (4, 5, 9)}
 
 
+@pytest.mark.parametrize(("gpu_node", "expected"), [(1, 40 * GIB), (-1, 64 * GIB)])
+def test_memory_that_a_card_adds_to_the_kernels_is_not_the_hosts(tmp_path, gpu_node, expected):
+    files = {"proc/driver/nvidia/gpus/0009:01:00.0/numa_status": f"Node: {gpu_node}\nStatus: x\n"}
+    for node, (cores, gib) in enumerate([("0-71", 40), ("", 16), ("", 8)]):
+        folder = f"sys/devices/system/node/node{node}"
+        files[f"{folder}/cpulist"] = f"{cores}\n"
+        files[f"{folder}/meminfo"] = f"Node {node} MemTotal:    {gib << 20} kB\n"
+    assert machine(tmp_path, files).memory_bytes == expected
+
+
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="affinity is Linux's")
 def test_this_machine_keeps_to_its_affinity():
     allowed = os.sched_getaffinity(0)

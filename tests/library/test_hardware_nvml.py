@@ -93,8 +93,27 @@ def test_a_card_with_no_handle_is_left_out(read):
     assert [gpu.id for gpu in read("off_the_bus")] == ["GPU-0", "GPU-2", "GPU-3"]
 
 
-def test_a_failed_row_remapping_is_unhealthy(read):
-    assert [gpu.healthy for gpu in read("bad_memory")] == [True, True, False, True]
+@pytest.mark.parametrize(
+    ("fault", "card", "words"),
+    [
+        ("bad_memory", 2, "could not be repaired"),
+        ("drain", 2, "recovery action: drain and reset"),
+        ("new_action", 2, "recovery action: number 99"),
+        ("dram", 2, "uncorrected ECC errors"),
+        ("sram", 2, "uncorrected ECC errors"),
+        ("slice_sram", 3, "uncorrected ECC errors"),
+        ("sram_threshold", 2, "past NVIDIA's threshold"),
+    ],
+)
+def test_a_fault_makes_its_card_unhealthy_and_says_why(read, fault, card, words):
+    [ailing] = (gpu for gpu in read(fault) if not gpu.healthy)
+    assert ailing.index == card
+    assert words in ailing.fault
+
+
+@pytest.mark.parametrize("fault", ["", "remapped", "retired"])
+def test_errors_that_are_old_corrected_or_repaired_are_no_fault(read, fault):
+    assert [gpu.fault for gpu in read(fault)] == [None] * 4
 
 
 def test_missing_functions_leave_only_their_own_facts_unknown(read):

@@ -71,6 +71,51 @@ def test_a_mig_profile_is_named_only_where_it_follows_from_the_xml(model, slices
     assert [part.id for part in gpu.slices] == [f"MIG-GPU-0/{s[0]}/{s[1]}" for s in slices]
 
 
+@pytest.mark.parametrize("readable", [True, False])
+@pytest.mark.parametrize(
+    ("model", "card_mib", "profiles"),
+    [
+        ("A30", 24576, {"1g.6gb": (14, 5952), "2g.12gb": (28, 11968), "4g.24gb": (56, 24062)}),
+        ("A100-SXM4-40GB", 40536, {"1g.5gb": (14, 4864), "1g.10gb": (14, 9856)}),
+        ("A100 80GB PCIe", 81920, {"1g.10gb": (14, 9728), "7g.80gb": (98, 80896)}),
+        ("H100 80GB HBM3", 81559, {"1g.10gb": (16, 9984), "1g.20gb": (26, 20096)}),
+        ("H100 PCIe", 81559, {"2g.20gb": (30, 20096), "3g.40gb": (46, 40448)}),
+        ("H100 NVL", 95830, {"1g.12gb": (16, 11008), "3g.47gb": (60, 47488)}),
+        ("H200", 143771, {"1g.18gb": (16, 16384), "1g.35gb": (26, 33280)}),
+        ("H200 NVL", 143771, {"3g.71gb": (60, 71424), "4g.71gb": (64, 71424)}),
+        ("GH200 144G HBM3e", 146831, {"1g.18gb": (16, 17920), "2g.36gb": (32, 36096)}),
+        ("B200", 183359, {"1g.23gb": (18, 20992), "1g.45gb": (30, 45312)}),
+        ("B200", 183359, {"3g.90gb": (70, 91136), "4g.90gb": (72, 91136)}),
+        ("GB200", 189471, {"2g.47gb": (38, 46592), "3g.93gb": (72, 93696)}),
+        ("B300 SXM6 AC", 275040, {"1g.34gb": (18, 31232), "3g.135gb": (70, 136704)}),
+        ("RTX PRO 6000 Blackwell Server Edition", 97887, {"1g.24gb": (46, 23680)}),
+    ],
+)
+def test_mig_profiles_have_nvidias_names(model, card_mib, profiles, readable):
+    mig = smi_mig(*((i, 0, *traits) for i, traits in enumerate(profiles.values())))
+    card = smi_card(0, mig, f"NVIDIA {model}", mib=card_mib if readable else None)
+    [gpu] = parse_gpus(smi_xml(card))
+    assert [part.profile for part in gpu.slices] == list(profiles)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["\x01\x1b[0m", "a<b && c", "&#1;", "\uffff", "GPU is lost", "</gpu></nvidia_smi_log>", "a\nb"],
+)
+def test_a_process_name_changes_nothing(name):
+    def read(name):
+        process = f"<type>C</type><process_name>{name}</process_name>"
+        processes = f"<processes><process_info>{process}</process_info></processes>"
+        return parse_gpus(smi_xml(smi_card(0, processes), smi_card(1, processes)))
+
+    assert read(name) == read("python")
+    assert [gpu.busy for gpu in read(name)] == [True, True]
+
+
+def test_a_control_byte_elsewhere_hides_no_card():
+    assert parse_gpus(smi_xml(smi_card(0, "<serial>\x02</serial>"))) == parse_gpus(smi_xml(0))
+
+
 def test_only_computing_makes_a_card_or_a_slice_busy():
     def process(kind):
         ids = "<gpu_instance_id>2</gpu_instance_id><compute_instance_id>0</compute_instance_id>"
@@ -82,17 +127,60 @@ def test_only_computing_makes_a_card_or_a_slice_busy():
     assert [part.busy for part in job.slices] == [False, True]
 
 
+def xml(**texts):
+    """`xml(a__b__c=1)` is `<a><b><c>1</c></b></a>`."""
+
+    def nested(tags, text):
+        return f"<{tags[0]}>{nested(tags[1:], text)}</{tags[0]}>" if tags else text
+
+    return "".join(nested(path.split("__"), text) for path, text in texts.items())
+
+
+DRAM_ERRORS = xml(ecc_errors__volatile__dram_uncorrectable=2)
+DOUBLE_BITS = xml(ecc_errors__volatile__double_bit=xml(device_memory=2, total=2))
+REMAPPED = xml(remapped_rows__remapped_row_unc=1)
+RETIRED = xml(retired_pages__double_bit_retirement__retired_count=1)
+
+
 @pytest.mark.parametrize(
-    "fault",
+    ("fault", "words"),
     [
-        "<gpu_reset_status><reset_required>Yes</reset_required></gpu_reset_status>",
-        "<gpu_recovery_action>Reset</gpu_recovery_action>",
-        "<remapped_rows><remapped_row_failure>Yes</remapped_row_failure></remapped_rows>",
-        "<fan_speed>GPU is lost</fan_speed>",
+        (xml(gpu_reset_status__reset_required="Yes"), "action: reset"),
+        (xml(gpu_recovery_action="Reset"), "action: reset"),
+        (xml(gpu_recovery_action="Drain P2P"), "action: drain p2p"),
+        (xml(remapped_rows__remapped_row_failure="Yes"), "replace it"),
+        (xml(ecc_errors__aggregate__sram_threshold_exceeded="Yes"), "threshold"),
+        (xml(ecc_errors__channel_repair_pending="Yes"), "pending"),
+        (xml(fan_speed="GPU is lost"), "cannot reach it"),
+        (DRAM_ERRORS, "uncorrected"),
+        (DOUBLE_BITS, "uncorrected"),
+        (DRAM_ERRORS + REMAPPED + xml(remapped_rows__remapped_row_pending="Yes"), "pending"),
+        (xml(ecc_errors__volatile__sram_uncorrectable_parity=1) + REMAPPED, "uncorrected"),
+        (xml(ecc_errors__volatile__double_bit=xml(l2_cache=1, total=1)) + RETIRED, "uncorrected"),
+        (
+            xml(mig_devices__mig_device__ecc_error_count__volatile_count__sram_uncorrectable=1),
+            "uncorrected",
+        ),
     ],
 )
-def test_a_fault_makes_only_its_card_unhealthy(fault):
-    assert [gpu.healthy for gpu in parse_gpus(smi_xml(smi_card(0, fault), 1))] == [False, True]
+def test_a_fault_makes_only_its_card_unhealthy_and_says_why(fault, words):
+    ailing, well = parse_gpus(smi_xml(smi_card(0, fault), 1))
+    assert (ailing.healthy, well.healthy) == (False, True)
+    assert words in ailing.fault
+
+
+@pytest.mark.parametrize(
+    "harmless",
+    [
+        DRAM_ERRORS + REMAPPED,
+        DOUBLE_BITS + RETIRED,
+        xml(ecc_errors__aggregate__dram_uncorrectable=5),
+        xml(ecc_errors__volatile__dram_correctable=900),
+        xml(gpu_recovery_action="Insufficient Permissions"),
+    ],
+)
+def test_errors_that_are_old_corrected_or_repaired_are_no_fault(harmless):
+    assert parse_gpus(smi_xml(smi_card(0, harmless)))[0].fault is None
 
 
 def test_a_missing_or_shared_uuid_gives_way_to_the_pci_address():

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.hardware import install_tool, printing, rocm_json, smi_xml
 from tests.support.waiting import eventually
-from wattshed._hardware import gpus, nvidia_smi, tools
+from wattshed._hardware import amd_devices, gpus, nvidia_smi, tools
 from wattshed._hardware.gpus import SOURCES, Gpu, Scan, ScanFailed, Scanner, scan_gpus
 
 
@@ -15,6 +15,7 @@ def scanner(tmp_path, monkeypatch):
     """Has only the tools that a test installs, whatever this machine has."""
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(tools, "_ROCM_BIN", str(tmp_path))
+    monkeypatch.setattr(amd_devices, "_KFD_NODES", tmp_path / "kfd")
     monkeypatch.setattr(gpus, "scanner", Scanner(SOURCES | {"nvidia": [nvidia_smi.read]}))
     return gpus.scanner
 
@@ -35,6 +36,31 @@ async def test_both_vendors_are_found_though_a_tool_exits_with_an_error(scanner,
     install_tool(tmp_path, "amd-smi", script)
     found = {gpu.id: gpu.draw_watts for gpu in await scan_gpus(20)}
     assert found == {"GPU-0": 61.5, "0000:05:00.0": 133}
+
+
+def install_amd_smi(folder, listed, knows_enumeration):
+    """Two cards, whose serials are 0xa and 0xb."""
+    static = [{"gpu": i, "asic": {"asic_serial": f"0x{s}"}} for i, s in enumerate("AB")]
+    listing = [{"gpu": i, "bdf": f"0000:0{i}:00.0"} | more for i, more in enumerate(listed)]
+    answers = {
+        "static --json": static,
+        "list -e --json" if knows_enumeration else "list --json": listing,
+    }
+    cases = (f'"{words}") {printing(json.dumps(said))}\n;;' for words, said in answers.items())
+    unknown = """*) echo '{"error": "Parameter is invalid", "code": -2}'; exit 2;;"""
+    install_tool(folder, "amd-smi", "\n".join(['case "$*" in', *cases, unknown, "esac"]))
+
+
+@pytest.mark.parametrize("knows_enumeration", [True, False])
+def test_amd_cards_are_called_as_the_kernel_driver_calls_them(scanner, tmp_path, knows_enumeration):
+    install_amd_smi(tmp_path, [{"node_id": 3}, {"node_id": 2}], knows_enumeration)
+    for node, unique_id in ((2, 255), (3, 0)):
+        (tmp_path / f"kfd/{node}").mkdir(parents=True)
+        (tmp_path / f"kfd/{node}/properties").write_text(f"hive_id 7\nunique_id {unique_id}\n")
+    assert [(gpu.id, gpu.index, gpu.visible_as) for gpu in scanner.scan(20).gpus] == [
+        ("GPU-000000000000000b", 0, "GPU-00000000000000ff"),
+        ("GPU-000000000000000a", 1, "1"),
+    ]
 
 
 def test_the_next_source_stands_in_for_one_that_fails(scanner, tmp_path):

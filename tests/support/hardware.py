@@ -3,13 +3,14 @@
 import json
 
 
-def smi_card(number, inside="", model="NVIDIA A100-SXM4-40GB", uuid=None, bus=None):
+def smi_card(number, inside="", model="NVIDIA A100-SXM4-40GB", uuid=None, bus=None, mib=40960):
+    memory = f"{mib} MiB" if mib else "Insufficient Permissions"
     return f"""
     <gpu id="00000000:{(number if bus is None else bus) + 16:02X}:00.0">
       <product_name>{model}</product_name>
       <uuid>{uuid or f"GPU-{number}"}</uuid>
       {inside}
-      <fb_memory_usage><total>40960 MiB</total></fb_memory_usage>
+      <fb_memory_usage><total>{memory}</total></fb_memory_usage>
       <gpu_power_readings>
         <power_draw>61.50 W</power_draw><current_power_limit>400.00 W</current_power_limit>
       </gpu_power_readings>

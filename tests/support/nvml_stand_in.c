@@ -11,10 +11,15 @@
 enum { OK, INVALID = 2, NOT_SUPPORTED, NOT_FOUND = 6, TOO_SMALL, NO_DRIVER = 9, LOST = 15,
        MISMATCH = 18 };
 enum { CARDS = 4, MIG_CARD = 3 };
+enum { UNCORRECTED = 1, VOLATILE = 0, DRAM = 2, SRAM = 7, DOUBLE_BIT = 1, RECOVERY_ACTION = 230 };
 
 typedef struct { int number, is_slice; } device;
 typedef struct { char legacy[16]; unsigned ids[5]; char bus_id[32]; } pci_info;
 typedef struct { unsigned long long total, free, used; } memory_info;
+typedef struct { unsigned version; unsigned long long counts[11]; unsigned exceeded; } sram_status;
+typedef struct {
+    unsigned id, scope; long long timestamp, latency; unsigned type, status; unsigned long long value;
+} field_value;
 
 static device cards[CARDS] = {{0, 0}, {1, 0}, {2, 0}, {3, 0}};
 static device slices[2] = {{10, 1}, {11, 1}};
@@ -25,6 +30,7 @@ static int fault(const char *name) {
 }
 
 #define UNLESS_LOST if (d->number == 1 && fault("lost")) return LOST
+#define AILING(name) (d->number == 2 && fault(name))
 #define OPTIONAL UNLESS_LOST; if (fault("not_supported")) return NOT_SUPPORTED
 
 static int address(pci_info *info, int bus) {
@@ -86,7 +92,51 @@ int nvmlDeviceGetRemappedRows(device *d, unsigned *corrected, unsigned *uncorrec
                               unsigned *pending, unsigned *failed) {
     OPTIONAL;
     *corrected = 3;
-    *failed = d->number == 2 && fault("bad_memory");
+    *uncorrected = AILING("remapped") || AILING("sram");
+    *failed = AILING("bad_memory");
+    return OK;
+}
+
+int nvmlDeviceGetRetiredPages(device *d, unsigned cause, unsigned *count, void *pages) {
+    OPTIONAL;
+    *count = cause == DOUBLE_BIT && AILING("retired");
+    return OK;
+}
+
+/* Every card has corrected errors, and uncorrected ones from before the driver was loaded. */
+int nvmlDeviceGetMemoryErrorCounter(device *d, unsigned type, unsigned counter, unsigned location,
+                                    unsigned long long *count) {
+    OPTIONAL;
+    int in_dram = AILING("dram") || AILING("remapped") || AILING("retired");
+    int in_sram = AILING("sram") || (d->number == 11 && fault("slice_sram"));
+    *count = type != UNCORRECTED || counter != VOLATILE ? 9
+           : 2 * (location == DRAM ? in_dram : location == SRAM && in_sram);
+    return OK;
+}
+
+int nvmlDeviceGetTotalEccErrors(device *d, unsigned type, unsigned counter,
+                                unsigned long long *count) {
+    OPTIONAL;
+    if (d->number == MIG_CARD) return NOT_SUPPORTED;
+    unsigned long long in_sram;
+    nvmlDeviceGetMemoryErrorCounter(d, type, counter, SRAM, &in_sram);
+    nvmlDeviceGetMemoryErrorCounter(d, type, counter, DRAM, count);
+    *count += in_sram;
+    return OK;
+}
+
+int nvmlDeviceGetSramEccErrorStatus(device *d, sram_status *status) {
+    OPTIONAL;
+    if (status->version != (1 << 24 | sizeof *status)) return INVALID;
+    status->exceeded = AILING("sram_threshold");
+    return OK;
+}
+
+int nvmlDeviceGetFieldValues(device *d, int count, field_value *field) {
+    UNLESS_LOST;
+    int known = field->id == RECOVERY_ACTION && !fault("not_supported");
+    field->status = known ? OK : NOT_SUPPORTED;
+    field->value = !known ? 1 : AILING("drain") ? 4 : AILING("new_action") ? 99 : 0;
     return OK;
 }
 

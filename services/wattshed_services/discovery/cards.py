@@ -13,7 +13,7 @@ UNKNOWN_PROFILE = "unknown"
 
 def grantable(gpus: Sequence[Gpu], roster: Roster) -> Iterator[Card]:
     """Each card, or in MIG mode its slices in its place."""
-    by_address = {gpu.pci: gpu.id for gpu in gpus}
+    by_address, indexes = {gpu.pci: gpu.id for gpu in gpus}, _certain_indexes(gpus)
     for gpu in gpus:
         card = Card(
             id=gpu.id,
@@ -22,6 +22,7 @@ def grantable(gpus: Sequence[Gpu], roster: Roster) -> Iterator[Card]:
             limit_watts=gpu.limit_watts,
             numa=gpu.numa,
             healthy=gpu.healthy,
+            fault=gpu.fault,
         )
         if gpu.slices is None:
             yield replace(
@@ -30,8 +31,10 @@ def grantable(gpus: Sequence[Gpu], roster: Roster) -> Iterator[Card]:
                 memory_bytes=gpu.memory_bytes,
                 nvlink=tuple(by_address[peer] for peer in gpu.nvlink if peer in by_address),
                 busy=gpu.busy,
+                parent=gpu.board,
                 # The runtimes take a UUID or an index, and no PCI address.
-                visible_as=None if gpu.uuid else str(gpu.index),
+                visible_as=gpu.visible_as or (None if gpu.uuid else str(gpu.index)),
+                index=indexes.get(gpu.id),
             )
         for part in gpu.slices or ():
             yield replace(
@@ -44,6 +47,19 @@ def grantable(gpus: Sequence[Gpu], roster: Roster) -> Iterator[Card]:
             )
 
 
+def _certain_indexes(gpus: Sequence[Gpu]) -> dict[str, int]:
+    """By id. A wrong index is another workload's card, so a vendor in any doubt gets none."""
+    amd = [gpu for gpu in gpus if gpu.vendor == "amd"]
+    indexes = {gpu.id: gpu.index for gpu in amd if gpu.in_runtime_order}
+    nvidia = [gpu for gpu in gpus if gpu.vendor == "nvidia"]
+    # CUDA may count a failed card or pass it over, and MIG mode changes what it counts.
+    plain = all(gpu.pci and gpu.healthy and gpu.slices is None for gpu in nvidia)
+    if plain and {gpu.index for gpu in nvidia} == set(range(len(nvidia))):
+        in_order = sorted(nvidia, key=lambda gpu: gpu.pci or "")
+        indexes |= {gpu.id: index for index, gpu in enumerate(in_order)}
+    return indexes
+
+
 def mig_warnings(gpus: Sequence[Gpu], roster: Roster) -> Iterator[str]:
     for gpu in gpus:
         name = roster.name_of(gpu.id)
@@ -54,3 +70,12 @@ def mig_warnings(gpus: Sequence[Gpu], roster: Roster) -> Iterator[str]:
                 f"the profile of a MIG slice of {name} is not known; ask for it as "
                 f"mig: {UNKNOWN_PROFILE}, or install a driver whose NVML names it"
             )
+
+
+def memory_warnings(cards: Sequence[Card]) -> Iterator[str]:
+    if names := [c.name for c in cards if c.name and c.healthy and not c.memory_bytes]:
+        yield (
+            f"the memory of {', '.join(names)} is not reported, so a request for gpu_memory finds "
+            "none there; set gpu-memory under [node], and if that memory is the host's own, as on "
+            "a GB10, add it to reserved-mem"
+        )

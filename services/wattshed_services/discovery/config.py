@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import field
 
@@ -32,6 +32,8 @@ from wattshed.units import (
     parse_watts,
 )
 from wattshed_services.discovery.machine import parse_cores
+
+T = TypeVar("T")
 
 
 class Allocation(Request):
@@ -71,7 +73,10 @@ class AgentEntry(Request):
 
 
 class Node(Request, rename="kebab"):
-    """`shares` is the capacity of every card, or of cards by name or UUID."""
+    """`shares` is the capacity of every card, or of cards by name or UUID.
+
+    `gpu_memory` is that of every card that reports none, or of cards by name or UUID.
+    """
 
     name: str | None = None
     labels: dict[str, str] = {}
@@ -79,20 +84,25 @@ class Node(Request, rename="kebab"):
     quantum: float | None = None
     base_watts: Power | None = None
     shares: float | dict[str, float] | None = None
+    gpu_memory: Size | dict[str, Size] | None = None
 
     def __post_init__(self) -> None:
         check_given(self, check_name, "name", "address")
         self.labels = checked("labels", node_labels, self.labels)
         if self.base_watts is not None:
             checked("base-watts", parse_watts, self.base_watts)
-        amounts = {"quantum": self.quantum}
-        if isinstance(self.shares, dict):
-            amounts |= {f"shares.{card}": shares for card, shares in self.shares.items()}
-        else:
-            amounts["shares"] = self.shares
-        for key, amount in amounts.items():
-            if amount is not None:
-                check_shares(key, amount)
+        for key, amount in _by_key("quantum", self.quantum) + _by_key("shares", self.shares):
+            check_shares(key, amount)
+        for key, size in _by_key("gpu-memory", self.gpu_memory):
+            if not 1 << 20 <= checked(key, parse_bytes, size) <= 1 << 44:
+                raise InvalidRequest(f'{key}: {size} is no card\'s memory; write it like "96GiB"')
+
+
+def _by_key(key: str, setting: T | dict[str, T] | None) -> list[tuple[str, T]]:
+    """The values of a setting that is given once, or for each card, with their full keys."""
+    if isinstance(setting, dict):
+        return [(f"{key}.{card}", value) for card, value in setting.items()]
+    return [] if setting is None else [(key, setting)]
 
 
 class Scanning(Request, rename="kebab"):

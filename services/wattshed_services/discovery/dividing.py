@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -9,10 +10,12 @@ from wattshed._hardware.gpu import KINDS
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Agent, Card
 from wattshed.names import in_natural_order
-from wattshed.units import MILLI, format_bytes, format_milli, parse_bytes, parse_milli
-from wattshed_services.discovery.config import Allocation, Config
+from wattshed.units import MILLI, Size, format_bytes, format_milli, parse_bytes, parse_milli
+from wattshed_services.discovery.config import Allocation, Config, Node
 from wattshed_services.discovery.machine import Machine, format_cores, parse_cores
 from wattshed_services.discovery.roster import Roster, Seat
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -36,7 +39,7 @@ def divide(
         cards,
         key=lambda card: (in_natural_order(roster.name_of(card.id)), in_natural_order(card.id)),
     )
-    cards = _with_shares(cards, config.node.shares, roster, unscanned)
+    cards = _as_configured(cards, config.node, roster, unscanned)
     if config.resource.allocation_mode == "shared":
         whole = (spare.millicores / MILLI, spare.memory_bytes, tuple(cards), spare.cores)
         return Division([Agent(agent_id, *whole) for agent_id in ids], roster)
@@ -72,23 +75,31 @@ def _less_reserves(machine: Machine, config: Config) -> Machine:
     )
 
 
-def _with_shares(
-    cards: list[Card],
-    shares: float | dict[str, float] | None,
-    roster: Roster,
-    unscanned: Collection[str],
+def _as_configured(
+    cards: list[Card], node: Node, roster: Roster, unscanned: Collection[str]
 ) -> list[Card]:
-    """Cards with their configured capacity. A MIG slice has none, since it is granted whole."""
-    if not isinstance(shares, dict):
-        capacity = {} if shares is None else {card.id: shares for card in cards}
-    else:
-        capacity = {
-            seat.id: amount
-            for word, amount in shares.items()
-            for seat in _named("node.shares", word, roster.seats, roster, bool(unscanned))
+    """Cards with their configured capacity and memory. A MIG slice keeps its own."""
+
+    def by_id(key: str, setting: T | dict[str, T] | None, others: list[Card]) -> dict[str, T]:
+        if not isinstance(setting, dict):
+            return {} if setting is None else {card.id: setting for card in others}
+        return {
+            seat.id: value
+            for word, value in setting.items()
+            for seat in _named(key, word, roster.seats, roster, bool(unscanned))
         }
+
+    shares: dict[str, float] = by_id("node.shares", node.shares, cards)
+    unreported = [card for card in cards if not card.memory_bytes]
+    memory: dict[str, Size] = by_id("node.gpu-memory", node.gpu_memory, unreported)
     return [
-        replace(card, shares=capacity[card.id]) if card.id in capacity and not card.mig else card
+        card
+        if card.mig
+        else replace(
+            card,
+            shares=shares.get(card.id, card.shares),
+            memory_bytes=parse_bytes(memory[card.id]) if card.id in memory else card.memory_bytes,
+        )
         for card in cards
     ]
 

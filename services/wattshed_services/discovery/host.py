@@ -17,7 +17,7 @@ from wattshed.messages import Agent, Inventory
 from wattshed.options import node_name
 from wattshed.subjects import subject_token
 from wattshed.units import parse_seconds, parse_watts
-from wattshed_services.discovery.cards import grantable, mig_warnings
+from wattshed_services.discovery.cards import grantable, memory_warnings, mig_warnings
 from wattshed_services.discovery.config import load_config
 from wattshed_services.discovery.dividing import divide
 from wattshed_services.discovery.roster import Roster, load_roster, save_roster
@@ -99,10 +99,12 @@ class Host:
             *self._vanished(present),
             *(
                 f"{c.name or c.id} is unhealthy, and gets nothing new"
+                + (f": {c.fault}" if c.fault else "")
                 for c in cards
                 if not c.healthy
             ),
             *mig_warnings(seen, roster),
+            *memory_warnings(self.inventory.cards if seen else ()),
             *division.warnings,
         ]
 

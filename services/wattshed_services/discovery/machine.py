@@ -14,6 +14,7 @@ from wattshed.errors import InvalidRequest
 from wattshed.units import MILLI
 
 _RANGE = re.compile(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", re.ASCII)
+_NUMA_NODES = "sys/devices/system/node/node[0-9]*"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ def this_machine() -> Machine:
 def within_limits(cores: tuple[int, ...], memory_bytes: int, root: Path) -> Machine:
     """Apply the limits of our cgroup and all above it, in version 1 or 2."""
     millicores = len(cores) * MILLI
+    memory_bytes = min(memory_bytes, _beside_gpu_memory(root) or memory_bytes)
     for group in _cgroups(root):
         quota = _numbers(group, "cpu.max") or _numbers(
             group, "cpu.cfs_quota_us", "cpu.cfs_period_us"
@@ -83,11 +85,28 @@ def _cgroups(root: Path) -> Iterator[Path]:
 
 def _numa(root: Path, cores: set[int]) -> dict[int, tuple[int, ...]]:
     nodes = {}
-    for folder in root.glob("sys/devices/system/node/node[0-9]*"):
+    for folder in root.glob(_NUMA_NODES):
         listed = _read(folder / "cpulist").strip()
         if listed and (ours := cores.intersection(parse_cores(listed))):
             nodes[int(folder.name.removeprefix("node"))] = tuple(sorted(ours))
     return dict(sorted(nodes.items()))
+
+
+def _beside_gpu_memory(root: Path) -> int | None:
+    """The processors' own memory, where the kernel's total also counts that of the cards.
+
+    On a GH200 or GB200 the driver adds a card's memory as NUMA nodes without cores: one, or one for
+    each MIG slice. On other hosts such a node is memory that programs may use.
+    """
+    cards = root.glob("proc/driver/nvidia/gpus/*/numa_status")
+    if not any(re.search(r"^Node:\s*\d", _read(card), re.MULTILINE) for card in cards):
+        return None
+    totals = (
+        re.search(r"MemTotal:\s*(\d+) kB", _read(folder / "meminfo"))
+        for folder in root.glob(_NUMA_NODES)
+        if _read(folder / "cpulist").strip()
+    )
+    return sum(int(total[1]) << 10 for total in totals if total)
 
 
 def _numbers(folder: Path, *files: str) -> list[int]:

@@ -16,6 +16,7 @@ from wattshed.units import MILLI, parse_milli
 from wattshed_services.discovery.machine import Machine, this_machine
 
 _FAILED_SCANS_FORGIVEN = 2
+_UNSCANNED = "its driver no longer answers; see discovery's log"
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Hardware:
         self._failed_scans = Counter({v: self._failed_scans[v] + 1 for v in scan.failures})
         self._gpus = scan.gpus + [
             # A driver that keeps failing us would fail a new workload too.
-            replace(gpu, healthy=gpu.healthy and failed <= _FAILED_SCANS_FORGIVEN)
+            gpu if failed <= _FAILED_SCANS_FORGIVEN else replace(gpu, fault=gpu.fault or _UNSCANNED)
             for gpu in self._gpus
             if (failed := self._failed_scans[gpu.vendor])
         ]

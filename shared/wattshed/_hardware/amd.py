@@ -3,19 +3,14 @@
 import json
 import re
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
-from wattshed._hardware.gpu import (
-    Gpu,
-    distinct,
-    known_text,
-    pci_address,
-    size_bytes,
-    watts,
-    whole_number,
-)
+from wattshed._hardware.amd_devices import Device, assemble, with_kernel_uuid
+from wattshed._hardware.gpu import Gpu, known_text, pci_address, size_bytes, watts, whole_number
 from wattshed._hardware.tools import ask_tool
+
+T = TypeVar("T")
 
 _ROCM_SMI = (
     "rocm-smi --json --showuniqueid --showbus --showproductname --showmaxpower --showpower "
@@ -25,36 +20,51 @@ _DOCUMENT = re.compile(r"^[ \t]*(?=[{\[])", re.MULTILINE)
 _MOST_TRIES = 16
 _CARD = re.compile(r"card(\d{1,3})")
 _SECTIONS = {"asic", "bus", "bdf", "limit", "vram", "power", "mem_usage", "usage"}
-_HEX = re.compile(r"0x([0-9a-f]{1,16})", re.IGNORECASE)
+_HEX = re.compile(r"(?:0x|GPU-(?:0x)?)([0-9a-f]{1,16})", re.IGNORECASE)
+_UNCORRECTED = "it has uncorrectable ECC errors; reset it"
 
 
 def read_rocm_smi(timeout_seconds: float) -> list[Gpu] | None:
-    return ask_tool(_ROCM_SMI.split(), parse, timeout_seconds)
+    return ask_tool(_ROCM_SMI.split(), _on_this_host, timeout_seconds)
 
 
 def read_amd_smi(timeout_seconds: float) -> list[Gpu] | None:
-    """`static` says what the cards are and `metric` what they do; they are read as one text."""
+    """`static` says what the cards are, `metric` what they do, and `list` how they are called."""
     deadline = time.monotonic() + timeout_seconds
     outputs: list[str] = []
 
     def with_earlier(output: str) -> list[Gpu] | None:
         outputs.append(output)
-        return parse("\n".join(outputs))
+        return _on_this_host("\n".join(outputs))
 
-    if ask_tool(["amd-smi", "static", "--json"], with_earlier, timeout_seconds) is None:
+    def ask(*words: str) -> list[Gpu] | None:
+        return ask_tool(["amd-smi", *words, "--json"], with_earlier, deadline - time.monotonic())
+
+    if ask("static") is None:
         return None
-    return ask_tool(["amd-smi", "metric", "--json"], with_earlier, deadline - time.monotonic())
+    ask("metric")
+    gpus = ask("list", "-e")
+    # Before ROCm 6.4 there is no `-e`, but the plain list may give each card's node.
+    return gpus if gpus and gpus[0].in_runtime_order else ask("list")
 
 
 def parse(text: str) -> list[Gpu] | None:
     """None if the text is neither tool's. Several outputs of amd-smi in a row are merged."""
+    return assemble(_devices(text)) or None
+
+
+def _on_this_host(text: str) -> list[Gpu] | None:
+    return assemble([with_kernel_uuid(device) for device in _devices(text)]) or None
+
+
+def _devices(text: str) -> list[Device]:
     merged: dict[int, dict[str, Any]] = {}
     for document in _documents(text):
-        if gpus := list(_rocm_smi_gpus(document)):
-            return distinct(sorted(gpus, key=lambda gpu: gpu.index))
+        if devices := list(_rocm_smi_devices(document)):
+            return devices
         for index, sections in _amd_smi_entries(document):
             merged[index] = sections | merged.get(index, {})
-    return distinct([_amd_smi_gpu(index, merged[index]) for index in sorted(merged)]) or None
+    return [_amd_smi_device(index, sections) for index, sections in merged.items()]
 
 
 def _documents(text: str) -> Iterator[Any]:
@@ -74,30 +84,32 @@ def _documents(text: str) -> Iterator[Any]:
             yield document
 
 
-def _rocm_smi_gpus(document: Any) -> Iterator[Gpu]:
+def _rocm_smi_devices(document: Any) -> Iterator[Device]:
     entries = document.items() if isinstance(document, dict) else ()
     cards = {int(card[1]): entry for key, entry in entries if (card := _CARD.fullmatch(key))}
-    fields = {
-        number: {key.lower(): value for key, value in entry.items()}.get
-        for number, entry in cards.items()
-        if isinstance(entry, dict)
-    }
-    # The runtime counts cards by their node in the kernel driver, which newer tools print.
-    nodes = {whole_number(field("node id")): number for number, field in fields.items()}
-    order = [nodes[node] for node in sorted(node for node in nodes if node is not None)]
-    for number, field in fields.items():
-        yield Gpu(
+    for number, entry in cards.items():
+        if not isinstance(entry, dict):
+            continue
+        field = {key.lower(): value for key, value in entry.items()}.get
+        average = field("average graphics package power (w)")
+        gpu = Gpu(
             vendor="amd",
-            index=order.index(number) if len(order) == len(fields) else number,
+            index=number,
             uuid=_uuid(field("unique id")),
             pci=pci_address(field("pci bus")),
             model=_model(field("card series"), field("device name")),
             memory_bytes=size_bytes(field("vram total memory (b)")),
             limit_watts=watts(field("max graphics package power (w)")),
-            draw_watts=watts(field("average graphics package power (w)"))
-            or watts(field("current socket graphics package power (w)")),
+            draw_watts=watts(average) or watts(field("current socket graphics package power (w)")),
             numa=whole_number(field("(topology) numa node")),
             busy=bool(whole_number(field("gpu use (%)"))),
+        )
+        yield Device(
+            gpu=gpu,
+            runtime_uuid=gpu.uuid,
+            node=whole_number(field("node id")),
+            mode=known_text(field("compute partition")),
+            secondary_die="secondary die" in str(average).lower(),
         )
 
 
@@ -110,7 +122,7 @@ def _amd_smi_entries(document: Any) -> Iterator[tuple[int, dict[str, Any]]]:
                 yield index, entry
 
 
-def _amd_smi_gpu(index: int, sections: dict[str, Any]) -> Gpu:
+def _amd_smi_device(index: int, sections: dict[str, Any]) -> Device:
     def field(path: str, unit: str = "") -> Any:
         """A field is `{"value": 1, "unit": "W"}`, `"1 W"` or `1`; a section may be `"N/A"`."""
         value: Any = sections
@@ -121,26 +133,55 @@ def _amd_smi_gpu(index: int, sections: dict[str, Any]) -> Gpu:
         bare = str(value).replace(".", "", 1).isdigit()
         return f"{value} {unit}" if bare and unit else value
 
-    return Gpu(
+    def first(read: Callable[[Any], T | None], *paths: str, unit: str = "") -> T | None:
+        """Releases have renamed most fields. The newest name comes first."""
+        values = (read(field(path, unit)) for path in paths)
+        return next((value for value in values if value is not None), None)
+
+    errors = first(_count, "ecc.total_uncorrectable_count", "ecc.total_uncorrectable")
+    gpu = Gpu(
         vendor="amd",
         index=index,
         uuid=_uuid(field("asic.asic_serial")),
-        pci=pci_address(field("bus.bdf") or field("bdf")),
+        pci=first(pci_address, "bus.bdf", "bdf"),
         model=_model(field("asic.market_name"), field("board.product_name")),
-        memory_bytes=size_bytes(field("vram.size", "MB"))
-        or size_bytes(field("mem_usage.total_vram", "MB")),
-        limit_watts=watts(field("limit.ppt0.socket_power_limit"))
-        or watts(field("limit.socket_power"))
-        or watts(field("limit.max_power")),
-        draw_watts=watts(field("power.socket_power")) or watts(field("power.average_socket_power")),
+        memory_bytes=first(
+            size_bytes, "vram.size", "vram.vram_size_mb", "mem_usage.total_vram", unit="MB"
+        ),
+        limit_watts=first(
+            watts,
+            "limit.ppt0.socket_power_limit",
+            "limit.socket_power",
+            "limit.current_power",
+            "limit.max_power",
+        ),
+        draw_watts=first(
+            watts, "power.socket_power", "power.average_socket_power", "power.current_power"
+        ),
         numa=whole_number(field("numa.node")),
-        healthy=not whole_number(field("ecc.total_uncorrectable_count"), 1 << 64),
-        busy=bool(whole_number(str(field("usage.gfx_activity")).rstrip(" %"))),
+        fault=_UNCORRECTED if errors else None,
+        busy=bool(first(_percent, "usage.gfx_activity", "usage.gfx_usage")),
+    )
+    return Device(
+        gpu=gpu,
+        runtime_uuid=_uuid(field("hip_uuid")) if "hip_uuid" in sections else gpu.uuid,
+        node=first(whole_number, "node_id", "hsa_id"),
+        hip_id=whole_number(field("hip_id")),
+        mode=first(known_text, "partition.accelerator_partition", "partition.compute_partition"),
+        partition=first(whole_number, "partition_id", "partition.partition_id"),
     )
 
 
+def _count(value: object) -> int | None:
+    return whole_number(value, 1 << 64)
+
+
+def _percent(value: object) -> int | None:
+    return whole_number(str(value).rstrip(" %"), 100)
+
+
 def _uuid(serial: object) -> str | None:
-    """What ROCm's runtime calls the card. Cards with no serial number report 0."""
+    """In the runtime's form. Cards with no serial number report 0."""
     match = _HEX.fullmatch(str(serial).strip())
     return f"GPU-{number:016x}" if match and (number := int(match[1], 16)) else None
 

@@ -17,7 +17,7 @@ _UNKNOWN = re.compile(r"\[?(n/a|none|unknown( error)?|not supported|gpu is lost)
 _WATTS = {"": 1, "w": 1}
 # amd-smi writes MB for 2**20 bytes.
 _BYTES = {"": 1, "b": 1, "mb": 1 << 20, "mib": 1 << 20, "gb": 1 << 30, "gib": 1 << 30}
-_MOST_WATTS = 100_000
+_MOST_WATTS = 20_000  # below 65535, which firmware writes for no reading
 _MOST_BYTES = 1 << 44
 
 
@@ -36,6 +36,9 @@ class Gpu:
     """None is unknown, never zero.
 
     `slices` is None unless the card is in MIG mode. `nvlink` holds the PCI addresses of its peers.
+    `fault` says why it should take no new work. The partitions or dies of one `board` each carry
+    the whole board's limit and draw. `visible_as` is what the runtime calls the card, where that is
+    not `uuid`. With `in_runtime_order`, `index` is the runtime's, and not only the tool's.
     """
 
     vendor: str
@@ -48,14 +51,21 @@ class Gpu:
     draw_watts: float | None = None
     numa: int | None = None
     nvlink: tuple[str, ...] = ()
-    healthy: bool = True
+    fault: str | None = None
     busy: bool = False
     slices: tuple[MigSlice, ...] | None = None
+    board: str | None = None
+    visible_as: str | None = None
+    in_runtime_order: bool = False
 
     @property
     def id(self) -> str:
         """The UUID, else the PCI address. Only output that has neither leaves the index."""
         return self.uuid or self.pci or f"{KINDS[self.vendor]}{self.index}"
+
+    @property
+    def healthy(self) -> bool:
+        return self.fault is None
 
 
 class ScanFailed(WattshedError):

@@ -1,6 +1,5 @@
 """NVIDIA cards from `nvidia-smi -q -x`."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -18,6 +17,8 @@ from wattshed._hardware.gpu import (
     watts,
     whole_number,
 )
+from wattshed._hardware.mig import profile_of
+from wattshed._hardware.nvidia_health import Symptoms
 from wattshed._hardware.tools import ask_tool
 from wattshed.errors import InvalidRequest
 
@@ -28,20 +29,11 @@ _END = "</nvidia_smi_log>"
 _POWER = ("gpu_power_readings", "power_readings")
 _LIMIT = ("enforced_power_limit", "current_power_limit", "power_limit")
 _DRAW = ("power_draw", "average_power_draw", "instant_power_draw")
-_FAULTS = {
-    "gpu_reset_status/reset_required": ("yes",),
-    "gpu_reset_status/drain_and_reset_recommended": ("yes",),
-    "gpu_recovery_action": ("reset", "gpu reset", "reboot", "node reboot", "drain and reset"),
-    "remapped_rows/remapped_row_failure": ("yes",),
-    "remapped_rows/remapped_row_pending": ("yes",),
-    "retired_pages/pending_retirement": ("yes",),
-    "retired_pages/pending_blacklist": ("yes",),
-}
 _LOST = ("gpu is lost", "gpu requires reset")
-# A slice's compute units, by its streaming multiprocessors, for the models where that is settled.
-_AMPERE = {14: 1, 28: 2, 42: 3, 56: 4, 98: 7}
-_HOPPER = {14: 1, 16: 1, 30: 2, 32: 2, 46: 3, 60: 3, 62: 4, 64: 4, 114: 7, 132: 7}
-_UNITS = {"A30": _AMPERE, "A100": _AMPERE, "A800": _AMPERE, "H100": _HOPPER, "H200": _HOPPER}
+_RECOVERY = re.compile("reset|reboot|drain|recover")  # and not the text of a failed query
+# Any user can name a process, and nvidia-smi prints that name as it is.
+_PROCESS_NAME = re.compile(r"<process_name>.{0,4096}?</process_name>(?=\s*<)", re.DOTALL)
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def read(timeout_seconds: float) -> list[Gpu] | None:
@@ -54,7 +46,8 @@ def parse(text: str) -> list[Gpu] | None:
         return None
     if len(text) > _MOST_CHARACTERS:
         raise InvalidRequest(f"is over {_MOST_CHARACTERS >> 20} MiB; save one `nvidia-smi -q -x`")
-    document, end, _ = text[start.start() :].partition(_END)
+    text = _NOT_XML.sub("", _PROCESS_NAME.sub("", text[start.start() :]))
+    document, end, _ = text.partition(_END)
     try:
         root = ElementTree.fromstring(document + end)
     except DefusedXmlException:
@@ -70,8 +63,6 @@ def _gpu(index: int, card: Element) -> Gpu:
     uuid, model = known_text(card.findtext("uuid")), known_text(card.findtext("product_name")) or ""
     pci = pci_address(card.findtext("pci/pci_bus_id")) or pci_address(card.get("id"))
     memory_bytes = size_bytes(card.findtext("fb_memory_usage/total"))
-    lost = any(words.strip(" []").lower() in _LOST for words in card.itertext())
-    faulty = any(_word(card, path) in bad for path, bad in _FAULTS.items())
     in_mig_mode = _word(card, "mig_mode/current_mig") == "enabled"
     return Gpu(
         vendor="nvidia",
@@ -82,7 +73,7 @@ def _gpu(index: int, card: Element) -> Gpu:
         memory_bytes=memory_bytes,
         limit_watts=_power(card, _LIMIT),
         draw_watts=_power(card, _DRAW),
-        healthy=not (lost or faulty),
+        fault=_symptoms(card).fault,
         busy=bool(_computing(card)),
         slices=tuple(_slices(card, uuid or pci, model, memory_bytes)) if in_mig_mode else None,
     )
@@ -90,6 +81,46 @@ def _gpu(index: int, card: Element) -> Gpu:
 
 def _word(element: Element, path: str) -> str:
     return (element.findtext(path) or "").strip().lower()
+
+
+def _symptoms(card: Element) -> Symptoms:
+    def says_yes(*paths: str) -> bool:
+        return any(_word(card, path) == "yes" for path in paths)
+
+    def count(*paths: str) -> int:
+        found = (element.text for path in paths for element in card.iterfind(path))
+        return sum(whole_number(text, 1 << 64) or 0 for text in found)
+
+    action = known_text(_word(card, "gpu_recovery_action")) or ""
+    if says_yes("gpu_reset_status/reset_required", "gpu_reset_status/drain_and_reset_recommended"):
+        action = "reset"
+    # Volta and older cards count `double_bit` errors by place; newer ones by SRAM and DRAM.
+    volatile = "ecc_errors/volatile"
+    in_dram = count(f"{volatile}/dram_uncorrectable", f"{volatile}/double_bit/device_memory")
+    elsewhere = count(
+        *(f"{volatile}/sram_uncorrectable{kind}" for kind in ("", "_parity", "_secded")),
+        "mig_devices/mig_device/ecc_error_count/volatile_count/sram_uncorrectable",
+    )
+    return Symptoms(
+        lost=any(words.strip(" []").lower() in _LOST for words in card.itertext()),
+        recovery=action if _RECOVERY.search(action) else None,
+        repair_failed=says_yes(
+            "remapped_rows/remapped_row_failure", "ecc_errors/unrepairable_memory"
+        ),
+        repair_pending=says_yes(
+            "remapped_rows/remapped_row_pending",
+            "retired_pages/pending_retirement",
+            "retired_pages/pending_blacklist",
+            "ecc_errors/channel_repair_pending",
+            "ecc_errors/tpc_repair_pending",
+        ),
+        sram_threshold=says_yes("ecc_errors/aggregate/sram_threshold_exceeded"),
+        uncorrected=max(in_dram + elsewhere, count(f"{volatile}/double_bit/total")),
+        in_dram=in_dram,
+        replaced=count(
+            "remapped_rows/remapped_row_unc", "retired_pages/double_bit_retirement/retired_count"
+        ),
+    )
 
 
 def _power(card: Element, fields: tuple[str, ...]) -> float | None:
@@ -124,19 +155,7 @@ def _slices(
         yield MigSlice(
             # The XML has no UUID for a slice. This is NVIDIA's other name for one.
             id=f"MIG-{parent}/{gpu_instance}/{compute_instance}",
-            profile=_profile(model, processors, memory_bytes, card_bytes) if undivided else None,
+            profile=profile_of(model, processors, memory_bytes, card_bytes) if undivided else None,
             memory_bytes=memory_bytes,
             busy=(gpu_instance, compute_instance) in busy,
         )
-
-
-def _profile(
-    model: str, processors: int | None, slice_bytes: int | None, card_bytes: int | None
-) -> str | None:
-    """The XML names no profile, so it is worked out where the model's geometry is known."""
-    units = next((_UNITS[word] for word in re.split(r"[\s-]", model) if word in _UNITS), {})
-    if processors not in units or not slice_bytes or not card_bytes:
-        return None
-    # A slice has whole eighths of the card's memory, less a little that the driver keeps.
-    eighths = math.ceil(8 * slice_bytes / card_bytes)
-    return f"{units[processors]}g.{round(eighths * math.ceil(card_bytes / (1 << 30)) / 8)}gb"

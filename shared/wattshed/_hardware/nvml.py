@@ -1,5 +1,6 @@
 """NVIDIA cards from the driver's own library."""
 
+import ctypes
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -17,9 +18,19 @@ from wattshed._hardware.gpu import (
     watts,
     whole_number,
 )
+from wattshed._hardware.nvidia_health import Symptoms
 
 _NO_DRIVER = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
-_BROKEN = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED)
+_RECOVERY_ACTIONS = {
+    1: "reset",
+    2: "reboot",
+    3: "drain p2p",
+    4: "drain and reset",
+    5: "recover imex domain",
+    6: "bus reset",
+    7: "system reboot",
+}
+_UNCORRECTED = (pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC)
 _PROFILE = re.compile(r"MIG (\S+)$")
 
 
@@ -42,13 +53,13 @@ class _Device:
 
     def __init__(self, handle: Any) -> None:
         self._handle = handle
-        self.broken = False
+        self.errors: set[int] = set()
 
-    def ask(self, query: Callable[..., Any], *arguments: int) -> Any:
+    def ask(self, query: Callable[..., Any], *arguments: object) -> Any:
         try:
             return query(self._handle, *arguments)
         except pynvml.NVMLError as error:
-            self.broken |= error.value in _BROKEN
+            self.errors.add(error.value)
             return None
         except pynvml.NVMLLibraryMismatchError:  # how the binding reports some missing functions
             return None
@@ -64,6 +75,9 @@ class _Device:
 
     def memory_bytes(self) -> int | None:
         return size_bytes(getattr(self.ask(pynvml.nvmlDeviceGetMemoryInfo), "total", None))
+
+    def uncorrected_in(self, location: int) -> int:
+        return self.ask(pynvml.nvmlDeviceGetMemoryErrorCounter, *_UNCORRECTED, location) or 0
 
     def busy(self) -> bool:
         return bool(self.ask(pynvml.nvmlDeviceGetComputeRunningProcesses))
@@ -85,6 +99,7 @@ def _cards() -> list[Gpu]:
 
 
 def _gpu(index: int, device: _Device) -> Gpu:
+    parts = list(_mig_devices(device)) if _in_mig_mode(device) else None
     gpu = Gpu(
         vendor="nvidia",
         index=index,
@@ -98,9 +113,9 @@ def _gpu(index: int, device: _Device) -> Gpu:
         numa=_numa(device),
         nvlink=tuple(_links(device)),
         busy=device.busy(),
-        slices=tuple(_slices(device)) if _in_mig_mode(device) else None,
+        slices=None if parts is None else tuple(_slices(parts)),
     )
-    return replace(gpu, healthy=not (_has_bad_memory(device) or device.broken))
+    return replace(gpu, fault=_symptoms(device, parts or []).fault)
 
 
 def _numa(device: _Device) -> int | None:
@@ -110,9 +125,35 @@ def _numa(device: _Device) -> int | None:
     return whole_number(mask.bit_length() - 1) if mask.bit_count() == 1 else None
 
 
-def _has_bad_memory(device: _Device) -> bool:
-    _, _, pending, failed = device.ask(pynvml.nvmlDeviceGetRemappedRows) or (0, 0, 0, 0)
-    return bool(pending or failed or device.ask(pynvml.nvmlDeviceGetRetiredPagesPendingStatus))
+def _symptoms(card: _Device, parts: list[_Device]) -> Symptoms:
+    """Asked last, since any query may be the one that finds the card lost."""
+    _, remapped, pending, failed = card.ask(pynvml.nvmlDeviceGetRemappedRows) or (0, 0, 0, 0)
+    retired = card.ask(
+        pynvml.nvmlDeviceGetRetiredPages, pynvml.NVML_PAGE_RETIREMENT_CAUSE_DOUBLE_BIT_ECC_ERROR
+    )
+    sram = pynvml.c_nvmlEccSramErrorStatus_v1_t()
+    card.ask(pynvml.nvmlDeviceGetSramEccErrorStatus, ctypes.byref(sram))
+    # In MIG mode the card counts no errors, and each slice counts those in its own SRAM.
+    in_slices = sum(part.uncorrected_in(pynvml.NVML_MEMORY_LOCATION_SRAM) for part in parts)
+    return Symptoms(
+        repair_failed=bool(failed),
+        repair_pending=bool(pending or card.ask(pynvml.nvmlDeviceGetRetiredPagesPendingStatus)),
+        sram_threshold=bool(sram.bThresholdExceeded),
+        uncorrected=card.ask(pynvml.nvmlDeviceGetTotalEccErrors, *_UNCORRECTED) or in_slices,
+        in_dram=card.uncorrected_in(pynvml.NVML_MEMORY_LOCATION_DEVICE_MEMORY),
+        replaced=remapped + len(retired or ()),
+        recovery=_recovery(card),
+        lost=pynvml.NVML_ERROR_GPU_IS_LOST in card.errors,
+    )
+
+
+def _recovery(card: _Device) -> str | None:
+    wanted = [pynvml.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION]
+    for field in card.ask(pynvml.nvmlDeviceGetFieldValues, wanted) or ():
+        # A driver that lacks the field fails it alone, and leaves its value undefined.
+        if field.nvmlReturn == pynvml.NVML_SUCCESS and (action := field.value.uiVal):
+            return _RECOVERY_ACTIONS.get(action, f"number {action}")
+    return "reset" if pynvml.NVML_ERROR_RESET_REQUIRED in card.errors else None
 
 
 def _links(device: _Device) -> Iterator[str]:
@@ -143,11 +184,15 @@ def _in_mig_mode(device: _Device) -> bool:
     return bool(current == pynvml.NVML_DEVICE_MIG_ENABLE)
 
 
-def _slices(card: _Device) -> Iterator[MigSlice]:
+def _mig_devices(card: _Device) -> Iterator[_Device]:
     for index in range(card.ask(pynvml.nvmlDeviceGetMaxMigDeviceCount) or 0):
-        handle = card.ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, index)
-        device = _Device(handle)
-        if handle is not None and (uuid := device.text(pynvml.nvmlDeviceGetUUID)):
+        if (handle := card.ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, index)) is not None:
+            yield _Device(handle)
+
+
+def _slices(parts: list[_Device]) -> Iterator[MigSlice]:
+    for device in parts:
+        if uuid := device.text(pynvml.nvmlDeviceGetUUID):
             profile = _PROFILE.search(device.text(pynvml.nvmlDeviceGetName) or "")
             yield MigSlice(
                 id=uuid,

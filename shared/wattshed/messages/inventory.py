@@ -22,11 +22,13 @@ DEFAULT_QUANTUM = 0.01
 
 
 class Card(Report, gc=False):
-    """A device that can be granted: a GPU, or a MIG slice of the GPU `parent`.
+    """A device that can be granted: a GPU, or a MIG slice, partition or die of the board `parent`.
 
     `id` lasts across reboots and `name` (`cuda0`) may not. `visible_as` is what the vendor's
-    runtime calls the card, where that is not its id. A slice carries its parent's `limit_watts`.
-    `used` shares are taken by something outside Wattshed; `busy` says that a process is on it.
+    runtime calls the card, where that is not its id, and `index` its number there (for CUDA, in PCI
+    order), where that is certain. A part carries its parent's `limit_watts`. `used` shares are
+    taken by something outside Wattshed; `busy` says that a process is on it. `fault` says why it is
+    not `healthy`.
     """
 
     id: str
@@ -44,10 +46,13 @@ class Card(Report, gc=False):
     mig: str | None = None
     parent: str | None = None
     visible_as: str | None = None
+    index: int | None = None
+    fault: str | None = None
 
     def __post_init__(self) -> None:
         check_given(self, check_name, "id", "name", "vendor", "mig", "parent", "visible_as")
         checked("model", check_text, self.model)
+        check_given(self, check_text, "fault")
         check_shares("shares", self.shares)
         check_range("used", self.used, 0, self.shares)
         checked("used", parse_milli, self.used)
@@ -57,6 +62,8 @@ class Card(Report, gc=False):
             check_range("memory_bytes", self.memory_bytes, 1, 1 << 44)
         if self.numa is not None:
             check_range("numa", self.numa, 0, 1023)
+        if self.index is not None:
+            check_range("index", self.index, 0, 1023)
         if self.nvlink:
             check_names("nvlink", self.nvlink, limits.CARDS)
 

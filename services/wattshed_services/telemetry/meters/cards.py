@@ -27,4 +27,6 @@ class CardsSettings(MeterSettings, kw_only=True):
 def watts_of(gpus: list[Gpu]) -> float:
     if not gpus:
         raise NoReading("no cards were found; check the driver")
-    return total({f"card {index}": number(gpu.draw_watts) for index, gpu in enumerate(gpus)})
+    # Partitions, and an MI250's two dies, each carry the draw of their whole board.
+    names = (f"card {gpu.board or index}" for index, gpu in enumerate(gpus))
+    return total({name: number(gpu.draw_watts) for name, gpu in zip(names, gpus, strict=True)})
