@@ -84,7 +84,7 @@ def test_a_replica_mixes_models_only_when_told_and_vendors_never():
     assert not cell.fits(shards=3, gpus=1, mix_models=True)
     assert sorted(nodes_of(cell.place(shards=2, gpus=1, mix_models=True))) == ["a", "b"]
     shard = cell.place("amd", gpus=1).replicas[0].shards[0]
-    assert shard.env == {"ROCR_VISIBLE_DEVICES": "cuda0"}
+    assert shard.env["ROCR_VISIBLE_DEVICES"] == "cuda0"
 
 
 def sliced():

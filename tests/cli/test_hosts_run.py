@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from tests.support.command import run_command
-from tests.support.hardware import smi_xml
+from tests.support.hardware import smi_card, smi_mig, smi_xml
 from tests.support.waiting import eventually
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.discovery.service import prepare
@@ -18,9 +18,10 @@ from wattshed_services.facility.service import FacilityService
 @pytest.fixture
 async def run(start, spawn, client, tmp_path):
     """Starts `wattshed run FLAGS -- sh -c SCRIPT` on a host with one card, beside another host."""
+    sliced = smi_xml(0, 1, smi_card(2, smi_mig()))
     for node in ("elsewhere", "here"):
         (tmp_path / f"{node}.toml").write_text(f'node.name = "{node}"')
-        (tmp_path / f"{node}.xml").write_text(smi_xml(7) if node == "here" else smi_xml(0, 1))
+        (tmp_path / f"{node}.xml").write_text(smi_xml(7) if node == "here" else sliced)
         await start(prepare(tmp_path / f"{node}.toml", None, tmp_path / f"{node}.xml"))
     await start(FacilityService)
     await start(Allocator)
@@ -69,6 +70,17 @@ def gone(process):
 async def test_the_command_sees_its_card_and_its_status_is_passed_on(run, client):
     process = run('echo "$CUDA_VISIBLE_DEVICES ${HIP_VISIBLE_DEVICES-unset}"; exit 42')
     assert (await status(process), process.output()) == (42, "GPU-7 unset\n")
+    assert await client.workloads() == []
+
+
+async def test_a_card_is_named_by_index_where_that_is_safe_and_else_nothing_runs(run, client):
+    script = 'echo "ran on $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER"'
+    process = run(script, "--by-index")
+    assert (await status(process), process.output()) == (0, "ran on 0 PCI_BUS_ID\n")
+    process = run(script, "--by-index", "--node", "elsewhere")
+    assert await status(process) == 126
+    assert "might name another card" in process.output()
+    assert "ran on" not in process.output()
     assert await client.workloads() == []
 
 

@@ -106,6 +106,9 @@ def run(
     config: HostFile = None,
     lease: Annotated[str, Option(metavar="TIME", help="The longest outage it outlasts.")] = "60s",
     grace: Annotated[str, Option(metavar="TIME", help="From SIGTERM to SIGKILL.")] = "10s",
+    by_index: Annotated[
+        bool, Option("--by-index", help="Name the cards by number, for programs that take no UUID.")
+    ] = False,
     output: Output = "table",
 ) -> None:
     """Place on this host, run a command on the granted cards, and release them.
@@ -135,7 +138,9 @@ def run(
     if not (shutil.which(command[0]) or Path(command[0]).is_file()):
         warn(f"{command[0]}: no such command; check its name and the PATH")
         raise typer.Exit(_NOT_FOUND)
-    outcome = remote.call(lambda client: Launch(client, workload, command, grace_seconds).run())
+    outcome = remote.call(
+        lambda client: Launch(client, workload, command, grace_seconds, by_index).run()
+    )
     if isinstance(outcome, Decision):
         _tell_refusal(outcome, workload.selector["node"], output)
         raise typer.Exit(REFUSED)

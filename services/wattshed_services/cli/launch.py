@@ -27,13 +27,21 @@ _RENEW_SECONDS = 2.0  # a renewal is also how we hear that we are asked to stop
 
 
 class Launch:
-    """`grace_seconds` is the time between SIGTERM and SIGKILL when the command must stop."""
+    """`grace_seconds` is the time between SIGTERM and SIGKILL when the command must stop.
+
+    With `by_index` the command is shown its cards by number, or is not started.
+    """
 
     def __init__(
-        self, client: Client, workload: Workload, argv: Sequence[str], grace_seconds: float
+        self,
+        client: Client,
+        workload: Workload,
+        argv: Sequence[str],
+        grace_seconds: float,
+        by_index: bool = False,
     ) -> None:
         self._client, self._workload, self._argv = client, workload, argv
-        self._grace_seconds = grace_seconds
+        self._grace_seconds, self._by_index = grace_seconds, by_index
         self._lease_seconds = parse_seconds(workload.lease or 0)
         self._child: asyncio.subprocess.Process | None = None
         self._family: set[psutil.Process] = set()
@@ -61,9 +69,17 @@ class Launch:
         if self._interrupted:
             return _SIGNALLED + self._interrupted
         shard = decision.replicas[0].shards[0]
+        devices = shard.env_by_index if self._by_index else shard.env
+        if devices is None:
+            warn(
+                f"--by-index: an index might name another card on {shard.node}, as it has a card "
+                "that is unhealthy or in MIG mode, or its discovery gives no indexes; see "
+                "`wattshed discover`, or leave the flag out"
+            )
+            return _CANNOT_RUN
         try:
             self._child = child = await asyncio.create_subprocess_exec(
-                *self._argv, env=_environment(shard), preexec_fn=_confinement(shard)
+                *self._argv, env=_environment(shard, devices), preexec_fn=_confinement(shard)
             )
         except OSError as error:
             warn(f"{self._argv[0]} cannot be run: {error.strerror}")
@@ -158,10 +174,10 @@ def _in_foreground() -> bool:
     return False
 
 
-def _environment(shard: Shard) -> dict[str, str]:
+def _environment(shard: Shard, devices: dict[str, str]) -> dict[str, str]:
     """An inherited list of devices would narrow or widen the grant, so none is kept."""
     inherited = {name: value for name, value in os.environ.items() if name not in _VISIBLE}
-    return inherited | ({} if shard.gpus else dict.fromkeys(_VISIBLE, "")) | shard.env
+    return inherited | ({} if shard.gpus else dict.fromkeys(_VISIBLE, "")) | devices
 
 
 def _confinement(shard: Shard) -> Callable[[], None] | None:

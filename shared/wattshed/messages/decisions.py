@@ -27,7 +27,11 @@ class GrantedCard(Report):
 
 
 class Shard(Report):
-    """All that a launch needs. `cores` are the ids that the agent owns, where it says."""
+    """All that a launch needs. `cores` are the ids that the agent owns, where it says.
+
+    `env_by_index` can be used in place of `env`, for programs that take no UUID. It is null where
+    an index might name another card.
+    """
 
     rank: int
     node: str
@@ -38,6 +42,7 @@ class Shard(Report):
     cores: tuple[int, ...] = ()
     memory_bytes: int = 0
     env: dict[str, str] = {}
+    env_by_index: dict[str, str] | None = None
 
 
 class Replica(Report):

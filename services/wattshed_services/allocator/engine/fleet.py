@@ -24,7 +24,7 @@ Liveness = Literal["ready", "unheard", "lost"]
 
 
 def board_of(card: Card) -> str:
-    """What draws the power: the card, or the card that a slice is cut from."""
+    """What draws the power: the card, or the board that it is a slice, partition or die of."""
     return card.parent or card.id
 
 
@@ -204,7 +204,7 @@ def layout(inventory: Inventory) -> object:
     """The part of an inventory that arrays and domains are built on, which seldom changes."""
     cards = [
         [
-            replace(card, name=None, visible_as=None, nvlink=(), busy=False, used=0)
+            replace(card, name=None, visible_as=None, index=None, nvlink=(), busy=False, used=0)
             for card in agent.gpus
         ]
         for agent in inventory.pools

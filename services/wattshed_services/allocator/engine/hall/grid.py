@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wattshed._hardware.integrated import is_integrated
 from wattshed_services.allocator.engine.arrays import Ints
 from wattshed_services.allocator.engine.demand import CardKind
 from wattshed_services.allocator.engine.fleet import Node, Pool
@@ -57,6 +58,10 @@ class Grid:
             [(k.vendor, k.model) for k in pool.kinds] for pool in self.pools
         )
         self.numa_nodes = self._grouping([c.numa for c in pool.cards] for pool in self.pools)
+
+        self.integrated = {k for k in self.kinds if is_integrated(k.model, k.memory_bytes)}
+        self.shares_boards = any(c.parent and not c.mig for pool in self.pools for c in pool.cards)
+        """Whether some cards are partitions or dies of one board, which wakes once for all."""
 
         self.one_kind_each = all(len(set(pool.kinds)) <= 1 for pool in self.pools)
         self.capacity = self._table(pool.capacity for pool in self.pools)

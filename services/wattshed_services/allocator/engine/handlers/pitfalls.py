@@ -22,8 +22,10 @@ def of_node(desk: Desk, node: Node) -> Iterator[str]:
     booked, cards = node.booked_shares(), node.inventory.cards
     if strays := [c.name or c.id for c in cards if c.busy and not c.used and not booked[c.id]]:
         yield f"busy with no placement: {_some(strays)}; adopt what runs there"
-    if unhealthy := [card.name or card.id for card in cards if not card.healthy]:
+    if unhealthy := [card.name or card.id for card in cards if not (card.healthy or card.fault)]:
         yield f"unhealthy or gone: {_some(unhealthy)}"
+    for fault in dict.fromkeys(card.fault for card in cards if card.fault and not card.healthy):
+        yield f"unhealthy: {_some([c.name or c.id for c in cards if c.fault == fault])}: {fault}"
     if node.rival and desk.now - node.rival[1] <= desk.state.policy.lost_seconds:
         yield f"{node.rival[0]} also claims this name, and is ignored; rename one of the two"
 

@@ -2,7 +2,7 @@
 
 from wattshed.messages import Decision, GrantedCard, Replica, Shard
 from wattshed.units import MILLI, format_milli, parse_bytes, parse_milli
-from wattshed_services.allocator.engine.handlers.environment import visible_devices
+from wattshed_services.allocator.engine.handlers import environment
 from wattshed_services.allocator.engine.records import Grant, Miss, Placed, StoredReplica
 from wattshed_services.allocator.engine.search.wording import rejections
 from wattshed_services.allocator.engine.state import State
@@ -54,9 +54,9 @@ def _degraded(state: State, grant: Grant) -> bool:
 
 def _shard(state: State, placed: Placed, grant: Grant) -> Shard:
     node = state.nodes[grant.node]
+    cards = [node.card(card_id) for card_id, _ in grant.cards]
     granted = []
-    for card_id, shares in grant.cards:
-        card = node.card(card_id)
+    for card, (_, shares) in zip(cards, grant.cards, strict=True):
         memory = card.memory_bytes and card.memory_bytes * shares // parse_milli(card.shares)
         granted.append(GrantedCard(card.id, format_milli(shares), card.model, card.vendor, memory))
     return Shard(
@@ -68,5 +68,6 @@ def _shard(state: State, placed: Placed, grant: Grant) -> Shard:
         cpus=parse_milli(placed.spec.cpus) / MILLI,
         cores=node.pool_of(grant).agents[0].cores,
         memory_bytes=parse_bytes(placed.spec.memory),
-        env=visible_devices(node, [node.card(card_id) for card_id, _ in grant.cards]),
+        env=environment.by_id(node, cards),
+        env_by_index=environment.by_index(node, cards),
     )

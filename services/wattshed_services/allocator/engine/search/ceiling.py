@@ -85,10 +85,11 @@ def _appetite(
 ) -> tuple[Floats, _Waking | None]:
     """By pool: the least that each shard draws, and where shards share cards, what those add."""
     table, shape = survey.table, survey.table.shape
-    if replicas == 1 or not table.wakes_cards or (shape.whole and not shape.mig):
+    on_parts = shape.mig or hall.grid.shares_boards
+    if replicas == 1 or not table.wakes_cards or (shape.whole and not on_parts):
         return survey.ticks[pools].astype(float), None
     fixed = np.full(len(pools), table.fixed_ticks, float)
-    if shape.mig:
+    if on_parts:
         return fixed, None
     free, need = _spendable(survey, pools)
     wake = hall.grid.wake[pools]

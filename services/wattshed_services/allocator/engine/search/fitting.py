@@ -84,11 +84,15 @@ class Fitting:
         return reasons.QUANTUM if self._shape.shares % self._pool.node.quantum else None
 
     def _seats(self, scratch: Scratch) -> list[Seat]:
-        """The cards that could take some of the shard, in packing's order."""
+        """The cards that could take some of the shard, in packing's order.
+
+        Busy cards come after the others, and integrated graphics after those.
+        """
         pool, shape, table = self._pool, self._shape, self._table
         awake = scratch.awake(pool.node)
         board_ticks = self._hall.power.plans[pool.node.index].board_ticks
         card_cost, tick_price = self._hall.packing.card_cost, self._hall.thrift.price(pool.node)
+        integrated = self._hall.grid.integrated
         ranked = []
         for slot, free in enumerate(self.room.free):
             kind, capacity = pool.kinds[slot], pool.capacity[slot]
@@ -104,8 +108,9 @@ class Fitting:
             wake = board_ticks[board] if table.wakes_cards and board not in awake else 0
             # An empty card that is busy runs something that nobody told us of.
             busy = card.busy and free == capacity
-            seat = Seat(slot, free, need, card.numa, pool.islands[slot], board, wake, busy)
-            ranked.append((busy, card_cost(kind, free, need) + tick_price * wake, wake, seat))
+            shunned = 2 if integrated and kind in integrated else int(busy)
+            seat = Seat(slot, free, need, card.numa, pool.islands[slot], board, wake, shunned > 0)
+            ranked.append((shunned, card_cost(kind, free, need) + tick_price * wake, wake, seat))
         ranked.sort()
         return [seat for *_, seat in ranked]
 
@@ -148,7 +153,7 @@ class Fitting:
             orders = [sorted(seats, key=lambda seat: -seat.free)]
         elif count > 1:
             interleaved = self._spec.affinity == "interleaved"
-            unclaimed = [seat for seat in seats if not seat.busy]
+            unclaimed = [seat for seat in seats if not seat.shunned]
             sets = [unclaimed, seats] if len(unclaimed) < len(seats) else [seats]
             orders = (order for s in sets for order in affinity.preferences(s, interleaved))
         return islice(filter(None, (self._take(order, count) for order in orders)), 1)
@@ -174,7 +179,7 @@ class Fitting:
     def _kind_of(self, seat: Seat) -> Hashable:
         """Equal for cards that could be swapped with no effect on any later shard."""
         numa = seat.numa if self._shape.one_numa_node else None
-        board = seat.board if self._shape.mig else None
+        board = seat.board if self._shape.mig or self._pool.cards[seat.slot].parent else None
         return self._pool.kinds[seat.slot], seat.free, seat.wake, numa, board
 
     def _likeness(self, parts: Parts) -> Hashable:

@@ -1,4 +1,4 @@
-"""The order in which pools are tried: by spread first, and then by packing."""
+"""The order in which pools are tried: real cards first, then by spread, then by packing."""
 
 import heapq
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ import numpy as np
 
 from wattshed_services.allocator.engine import reasons
 from wattshed_services.allocator.engine.arrays import Floats, Ints
+from wattshed_services.allocator.engine.search.integrated import last_resorts
 from wattshed_services.allocator.engine.search.survey import Survey, Surveyor
 
 
@@ -34,7 +35,7 @@ class Ranking:
         """For a replica of one shard. The best nearly always does, so the sort is put off."""
         best = -1
         fits = survey.verdict == reasons.FITS
-        if not self._thrifty and fits.any():
+        if not (self._thrifty or self._hall.grid.integrated) and fits.any():
             if self._crowding is not None:
                 fits &= self._crowding == self._crowding[fits].min()
             best = int(np.where(fits, survey.table.cost, np.inf).argmin())
@@ -94,6 +95,9 @@ class Ranking:
         """Sort keys, the most significant first."""
         cost = self._cost(survey, pools, rivals)
         keys: list[Ints | Floats] = []
+        if self._hall.grid.integrated and survey.table.shape.wants_cards:
+            last = last_resorts(self._hall.grid, self._surveyor.scratch, survey.table, pools)
+            keys.append(last.astype(np.int64))
         if self._crowding is not None:
             keys.append(self._crowding[pools])
         if self._thrifty:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 class Seat(NamedTuple):
     """A card that a shard could use, and would `need` so much of were it to use no other.
 
-    `wake` is the ticks that touching the card's `board` would add.
+    `wake` is the ticks that touching the card's `board` would add. A `shunned` card is busy or
+    integrated, and is taken only for want of another.
     """
 
     slot: int
@@ -21,7 +22,7 @@ class Seat(NamedTuple):
     island: int
     board: str
     wake: int
-    busy: bool
+    shunned: bool
 
 
 Parts = tuple[tuple[int, int], ...]
