@@ -1421,7 +1421,12 @@ components:
       - state
     Shard:
       title: Shard
-      description: All that a launch needs. `cores` are the ids that the agent owns, where it says.
+      description: 'All that a launch needs. `cores` are the ids that the agent owns, where it says.
+
+
+        `env_by_index` can be used in place of `env`, for programs that take no UUID. It is null where
+
+        an index might name another card.'
       type: object
       properties:
         rank:
@@ -1456,6 +1461,13 @@ components:
           additionalProperties:
             type: string
           default: {}
+        env_by_index:
+          anyOf:
+          - type: object
+            additionalProperties:
+              type: string
+          - type: 'null'
+          default: null
       required:
       - rank
       - node

@@ -171,8 +171,9 @@ class Table:
         may_split = self._splits or (shape.shares and shape.allow_fragments)
         wake[free == 0 if may_split else free < need] = _OUT_OF_REACH << 10
         wake.sort()
-        if self._grid.shares_boards:
-            return wake[:, 0]
+        if (shared := self._grid.shares_boards) is not None:
+            # One board may serve the whole shard, so only the cheapest is sure to wake.
+            wake[shared[rows], 1:] = 0
         if may_split:
             cards = -(-shape.shares // free.max(axis=1))
             return np.asarray(wake.cumsum(axis=1)[np.arange(len(rows)), cards - 1])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wattshed._hardware.integrated import is_integrated
-from wattshed_services.allocator.engine.arrays import Ints
+from wattshed_services.allocator.engine.arrays import Ints, Mask
 from wattshed_services.allocator.engine.demand import CardKind
 from wattshed_services.allocator.engine.fleet import Node, Pool
 from wattshed_services.allocator.engine.power.plans import NodePlan
@@ -60,8 +60,9 @@ class Grid:
         self.numa_nodes = self._grouping([c.numa for c in pool.cards] for pool in self.pools)
 
         self.integrated = {k for k in self.kinds if is_integrated(k.model, k.memory_bytes)}
-        self.shares_boards = any(c.parent and not c.mig for pool in self.pools for c in pool.cards)
-        """Whether some cards are partitions or dies of one board, which wakes once for all."""
+        divided = [any(c.parent and not c.mig for c in pool.cards) for pool in self.pools]
+        self.shares_boards: Mask | None = np.array(divided) if any(divided) else None
+        """By pool, if any has them: whether cards are partitions or dies, which wake as one."""
 
         self.one_kind_each = all(len(set(pool.kinds)) <= 1 for pool in self.pools)
         self.capacity = self._table(pool.capacity for pool in self.pools)

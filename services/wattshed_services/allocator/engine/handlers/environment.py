@@ -12,7 +12,7 @@ from wattshed_services.allocator.engine.fleet import Node
 
 def by_id(node: Node, cards: Sequence[Card]) -> dict[str, str]:
     """A vendor with nothing granted gets an empty list, so the shard sees none of its cards."""
-    env = {}
+    env: dict[str, str] = {}
     if "nvidia" in node.vendors:
         env |= _cuda([c.visible_as or c.id for c in cards if c.vendor == "nvidia"])
     if "amd" in node.vendors:

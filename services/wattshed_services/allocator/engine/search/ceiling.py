@@ -85,11 +85,15 @@ def _appetite(
 ) -> tuple[Floats, _Waking | None]:
     """By pool: the least that each shard draws, and where shards share cards, what those add."""
     table, shape = survey.table, survey.table.shape
-    on_parts = shape.mig or hall.grid.shares_boards
-    if replicas == 1 or not table.wakes_cards or (shape.whole and not on_parts):
-        return survey.ticks[pools].astype(float), None
+    least = survey.ticks[pools].astype(float)
+    if replicas == 1 or not table.wakes_cards:
+        return least, None
     fixed = np.full(len(pools), table.fixed_ticks, float)
-    if on_parts:
+    # A later shard on a slice, partition or die may find its board awake.
+    shared = hall.grid.shares_boards
+    if shape.whole and not shape.mig:
+        return least if shared is None else np.where(shared[pools], fixed, least), None
+    if shape.mig or (shared is not None and shared[pools].any()):
         return fixed, None
     free, need = _spendable(survey, pools)
     wake = hall.grid.wake[pools]
