@@ -77,6 +77,19 @@ def test_read_says_why_a_draw_is_unknown(tmp_path):
     assert (done.status, done.json()["watts"]) == (0, None)
     assert "deactivated" in done.json()["error"]
     assert run_command("power", "read", "--from", path).out.startswith("unknown: ")
+    assert (
+        run_command("power", "read", "--from", path, "--trust-deactivated").out == "1186 W (ipmi)\n"
+    )
+
+
+def test_read_follows_a_pointer(tmp_path):
+    (path := tmp_path / "reply").write_text('{"Oem": {"Acme": {"Watts": 2310}}}')
+    read = ("power", "read", "--from", path)
+    assert "set pointer" in run_command(*read).out
+    assert run_command(*read, "--pointer", "/Oem/Acme/Watts").out == "2310 W (redfish)\n"
+    done = run_command(*read, "--pointer", "Oem.Acme")
+    assert done.status == 2
+    assert "--pointer: write a JSON pointer" in done.err
 
 
 @pytest.mark.parametrize("text", ["", "nodes: []", '{"PowerControl": [{"PowerConsumedWatts": 61'])

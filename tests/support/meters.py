@@ -4,6 +4,7 @@ import asyncio
 import bisect
 import contextlib
 import datetime
+import functools
 import ipaddress
 import json
 import socket
@@ -11,7 +12,7 @@ import ssl
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric import rsa
 from pysnmp.carrier.asyncio.dgram import udp
 from pysnmp.entity import config, engine
 from pysnmp.entity.rfc3413 import cmdrsp, context
@@ -29,11 +30,19 @@ def write_config(folder, *meters, **top):
     return path
 
 
+@contextlib.contextmanager
+def polls(folder, *meters):
+    """For each of these meters, of node n1 unless it says otherwise, a function that polls it."""
+    entries = [{"node": "n1", "meter": f"m{place}"} | meter for place, meter in enumerate(meters)]
+    with Shared() as shared:
+        loaded = load_config(write_config(folder, *entries)).meters
+        yield [functools.partial(meter.read, shared) for meter in loaded]
+
+
 async def read_once(folder, **settings):
     """The watts from one poll of a meter with these settings."""
-    (meter,) = load_config(write_config(folder, {"node": "n1"} | settings)).meters
-    with Shared() as shared:
-        return await meter.read(shared)
+    with polls(folder, settings) as (poll,):
+        return await poll()
 
 
 class WebMeter:
@@ -80,7 +89,7 @@ def _reply(page):
 
 def self_signed(folder):
     """A server's context for 127.0.0.1. Its certificate is `bmc.pem` in the folder."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    key, now = rsa.generate_private_key(65537, 2048), datetime.datetime.now(datetime.UTC)
     name, day = x509.Name.from_rfc4514_string("CN=bmc"), datetime.timedelta(days=1)
     names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
     certificate = (
@@ -119,7 +128,7 @@ class _Table:
 
 
 @contextlib.asynccontextmanager
-async def snmp_agent(values, community=None, user=None):
+async def snmp_agent(values, community=None, user=None, v1_only=False):
     """pysnmp's own agent, with whole numbers by OID. Gives its address.
 
     `user` is a name, then optionally an authentication and a privacy protocol, each with its key.
@@ -136,8 +145,11 @@ async def snmp_agent(values, community=None, user=None):
         served = context.SnmpContext(agent)
         served.unregister_context_name(b"")
         served.register_context_name(b"", _Table(values))
-        for responder in (cmdrsp.GetCommandResponder, cmdrsp.BulkCommandResponder):
-            responder(agent, served)
+        cmdrsp.GetCommandResponder(agent, served)
+        cmdrsp.NextCommandResponder(agent, served)
+        cmdrsp.BulkCommandResponder(agent, served)
+        if v1_only:
+            agent.message_processing_subsystems.pop(1)
         try:
             yield f"127.0.0.1:{listener.getsockname()[1]}"
         finally:

@@ -5,11 +5,12 @@ import asyncio
 import psutil
 import pytest
 
-from tests.support.meters import read_once
+from tests.support.meters import polls, read_once, write_config
 from tests.support.waiting import eventually
 from wattshed._hardware import gpus
 from wattshed._hardware.gpus import Gpu, ScanFailed, Scanner
 from wattshed._runtime.service import stop
+from wattshed_services.telemetry.config import load_config
 from wattshed_services.telemetry.meters.values import NoReading
 
 ANSWER = "echo 'Instantaneous power reading: 186 Watts'; echo 'Power reading state is: activated'"
@@ -33,7 +34,7 @@ async def test_the_password_goes_by_the_environment_and_alone(ipmitool, tmp_path
     ipmitool(f'echo "$@" > arguments; env > environment; {ANSWER}')
     assert await read_once(tmp_path, **REMOTE, cipher_suite=17) == 186
     assert (tmp_path / "arguments").read_text() == (
-        "-I lanplus -H 127.0.0.1 -p 6230 -U reader -E -L USER -C 17 dcmi power reading\n"
+        "-v -I lanplus -H 127.0.0.1 -p 6230 -U reader -E -L USER -C 17 dcmi power reading\n"
     )
     environment = (tmp_path / "environment").read_text().splitlines()
     assert [line for line in environment if "hunter2" in line] == ["IPMI_PASSWORD=hunter2"]
@@ -58,6 +59,37 @@ async def test_a_failing_tool_gives_no_reading(ipmitool, tmp_path, body, cause):
     ipmitool(body)
     with pytest.raises(NoReading, match=cause):
         await read_once(tmp_path, **REMOTE)
+
+
+async def test_a_deactivated_value_is_taken_on_request(ipmitool, tmp_path):
+    ipmitool(ANSWER.replace("activated", "deactivated"))
+    assert await read_once(tmp_path, **REMOTE, trust_deactivated=True) == 186
+
+
+async def test_a_bmc_that_ignores_the_probe_of_ciphers_is_waited_for_once(ipmitool, tmp_path):
+    probe = "echo 'Unable to Get Channel Cipher Suites'"
+    log = f'case "$*" in *"-C 3 "*) echo named >> log;; *) echo probed >> log; {probe};; esac'
+    ipmitool(f"{log}; {ANSWER}")
+    (meter,) = load_config(write_config(tmp_path, REMOTE | {"node": "n1"})).meters
+    assert meter.timeout_seconds > 10
+    with polls(tmp_path, REMOTE) as (poll,):
+        assert [await poll() for _ in range(3)] == [186] * 3
+        ipmitool(f"{log}; echo 'no matching cipher suite'")
+        with pytest.raises(NoReading, match="no matching cipher suite"):
+            await poll()
+        ipmitool(f"{log}; {ANSWER}")
+        assert await poll() == 186
+    assert (tmp_path / "log").read_text().split() == ["probed", *["named"] * 3, "probed"]
+
+
+@pytest.mark.parametrize(("line", "runs"), [("> RAKP 2 HMAC is invalid", 1), ("No response", 3)])
+async def test_only_a_refused_login_pauses_the_polls(ipmitool, tmp_path, line, runs):
+    ipmitool(f"echo run >> log; echo '{line}'; echo 'Error: Unable to establish a session'")
+    with polls(tmp_path, REMOTE) as (poll,):
+        for _ in range(3):
+            with pytest.raises(NoReading, match=line.removeprefix("> ")):
+                await poll()
+    assert (tmp_path / "log").read_text().count("run") == runs
 
 
 async def test_a_hung_tool_is_ended_with_its_children(ipmitool, tmp_path):

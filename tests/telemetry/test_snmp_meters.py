@@ -1,4 +1,4 @@
-"""SNMP v2c and v3, polled over UDP from pysnmp's own agent on loopback."""
+"""SNMP v1, v2c and v3, polled over UDP from pysnmp's own agent on loopback."""
 
 import asyncio
 import sys
@@ -6,12 +6,12 @@ import sys
 import pytest
 from pysnmp.entity import config as usm
 
-from tests.support.meters import read_once, snmp_agent, write_config
+from tests.support.meters import polls, read_once, snmp_agent, write_config
 from wattshed import InvalidRequest
 from wattshed_services.telemetry.config import load_config
-from wattshed_services.telemetry.meters.pdus import parse_oid, parse_snmprec
 from wattshed_services.telemetry.meters.settings import Shared
 from wattshed_services.telemetry.meters.values import NoReading
+from wattshed_services.telemetry.meters.walks import parse_oid, parse_snmprec
 
 APC = "1.3.6.1.4.1.318.1.1.26.4.3.1.5"
 CHAIN = {parse_oid(f"{APC}.1"): 121, parse_oid(f"{APC}.2"): 50}
@@ -33,11 +33,54 @@ def secrets(monkeypatch):
     ("capture", "profile", "watts"),
     [("apc-8641", "apc", 1210), ("raritan", "raritan", 242), ("cyberpower", "cyberpower", 219)],
 )
-async def test_each_profile_reads_a_real_pdus_tables(tmp_path, data, capture, profile, watts):
+@pytest.mark.parametrize("version", [1, "2c"])
+async def test_a_profile_reads_a_real_pdus_tables(tmp_path, data, capture, profile, watts, version):
     walk = parse_snmprec((data / f"hardware/snmp-pdu/{capture}.snmprec").read_text())
     numbers = {oid: value for oid, value in walk.items() if value.lstrip("-").isdigit()}
-    async with snmp_agent(numbers, "hall-secret") as address:
-        assert await read_once(tmp_path, **V2C, address=address, profile=profile) == watts
+    async with snmp_agent(numbers, "hall-secret", v1_only=version == 1) as address:
+        meter = V2C | {"address": address, "profile": profile, "version": version}
+        assert await read_once(tmp_path, **meter) == watts
+
+
+@pytest.mark.parametrize(
+    ("profile", "first", "second"),
+    [
+        ("servertech", "1718.4.1.3.3.1.3.1.1", "1718.4.1.3.3.1.3.2.1"),
+        ("servertech", "1718.3.2.2.1.12.1.1", "1718.3.2.2.1.12.2.1"),
+        ("eaton", "534.6.6.7.3.5.1.4.0.1", "534.6.6.7.3.5.1.4.1.1"),
+        ("vertiv", "21239.5.2.3.1.1.9.1", "21239.5.2.3.1.1.9.2"),
+        ("vertiv", "476.1.42.3.8.30.20.1.65.1.1", "476.1.42.3.8.30.20.1.65.2.1"),
+    ],
+)
+async def test_a_profile_finds_its_generation_and_counts_units_from_one(
+    tmp_path, profile, first, second
+):
+    values = {parse_oid(f"1.3.6.1.4.1.{first}"): 4100, parse_oid(f"1.3.6.1.4.1.{second}"): 900}
+    async with snmp_agent(values, "hall-secret") as address:
+        meter = V2C | {"address": address, "profile": profile}
+        assert await read_once(tmp_path, **meter) == 5000
+        assert await read_once(tmp_path, **meter, unit=1) == 4100
+        with pytest.raises(NoReading, match="no power table of profile raritan"):
+            await read_once(tmp_path, **meter | {"profile": "raritan"})
+
+
+async def test_an_agent_of_v1_alone_is_read_once_the_version_is_given(tmp_path):
+    async with snmp_agent(CHAIN, "hall-secret", v1_only=True) as address:
+        meter = V2C | {"address": address, "profile": "apc"}
+        with pytest.raises(NoReading, match=r"no answer.*version"):
+            await read_once(tmp_path, **meter, timeout=0.2)
+        assert await read_once(tmp_path, **meter, version="v1") == 1710
+
+
+async def test_one_community_serves_v1_and_v2c_side_by_side(tmp_path):
+    async with (
+        snmp_agent(CHAIN, "hall-secret", v1_only=True) as old,
+        snmp_agent(CHAIN, "hall-secret") as new,
+    ):
+        meter = V2C | {"profile": "apc"}
+        pair = meter | {"address": old, "version": 1}, meter | {"address": new}
+        with polls(tmp_path, *pair) as both:
+            assert await asyncio.gather(*(poll() for poll in both * 2)) == [1710] * 4
 
 
 async def test_chained_pdus_are_summed_unless_a_unit_is_named(tmp_path):
@@ -49,10 +92,11 @@ async def test_chained_pdus_are_summed_unless_a_unit_is_named(tmp_path):
             await read_once(tmp_path, **meter, unit=3)
 
 
-async def test_a_custom_oid_is_one_value_or_a_whole_column(tmp_path):
+@pytest.mark.parametrize("version", [1, 2])
+async def test_a_custom_oid_is_one_value_or_a_whole_column(tmp_path, version):
     column = {parse_oid(f"1.3.6.1.4.1.9.1.{row}"): 10 for row in range(1, 49)}
     async with snmp_agent(column | CHAIN, "hall-secret") as address:
-        meter = V2C | {"address": address}
+        meter = V2C | {"address": address, "version": version}
         assert await read_once(tmp_path, **meter, oid=f".{APC}.1", scale=0.1) == 12.1
         assert await read_once(tmp_path, **meter, oid="1.3.6.1.4.1.9.1") == 480
         with pytest.raises(NoReading, match=r"nothing at 1\.3\.6\.1\.4\.1\.8"):

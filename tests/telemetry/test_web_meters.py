@@ -2,6 +2,7 @@
 
 import base64
 import json
+import ssl
 
 import pytest
 
@@ -49,6 +50,31 @@ async def test_a_trusted_certificate_must_be_for_that_host(tmp_path):
             await read_once(tmp_path, kind="redfish", address=address, ca_file="bmc.pem")
 
 
+async def test_a_bmc_with_rsa_key_exchange_alone_is_read_with_legacy_ciphers(tmp_path):
+    tls = self_signed(tmp_path)
+    tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    tls.set_ciphers("AES256-GCM-SHA384")
+    async with WebMeter({"/r": POWER}).serving(tls) as bmc:
+        meter = {"kind": "redfish", "address": f"{bmc.url}/r", "ca_file": "bmc.pem"}
+        assert await read_once(tmp_path, **meter, legacy_ciphers=True) == 614
+        tls.set_ciphers("ECDHE-ECDSA-AES128-GCM-SHA256")  # which no RSA key can serve
+        with pytest.raises(NoReading, match=r"handshake failed.*RSA key exchange.*legacy_ciphers"):
+            await read_once(tmp_path, **meter)
+
+
+async def test_a_pointer_reads_a_value_under_oem(tmp_path):
+    chassis = {"Power": link("/p"), "Oem": {"Acme": {"InputWatts": 2310}}}
+    pages = {"/r": chassis, "/p": POWER}
+    assert await redfish(tmp_path, pages, pointer="/Oem/Acme/InputWatts") == 2310
+
+
+async def test_nothing_drawn_is_true_of_a_rack_but_not_of_a_node(tmp_path):
+    pages = {"/r": {"PowerWatts": {"Reading": 0}}}
+    assert await redfish(tmp_path, pages, node=None, domain="rack:r1") == 0
+    with pytest.raises(NoReading, match="reads 0 W"):
+        await redfish(tmp_path, pages)
+
+
 async def test_the_login_comes_from_a_file_or_the_environment(tmp_path, monkeypatch):
     (tmp_path / "secret").write_bytes("\ufeffpä ss\r\n".encode())
     monkeypatch.setenv("WRONG", "hunter2")
@@ -56,9 +82,7 @@ async def test_the_login_comes_from_a_file_or_the_environment(tmp_path, monkeypa
     async with WebMeter({"/r": POWER}, basic).serving() as bmc:
         meter = {"kind": "redfish", "address": f"{bmc.url}/r", "user": "root"}
         assert await read_once(tmp_path, **meter, password_file="secret") == 614
-        with pytest.raises(
-            NoReading, match=r"^HTTP 401 Unauthorized; check user and its password$"
-        ):
+        with pytest.raises(NoReading, match=r"^HTTP 401 Unauthorized; check user and its password"):
             await read_once(tmp_path, **meter, password_env="WRONG")
 
 

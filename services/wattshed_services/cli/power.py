@@ -62,6 +62,14 @@ def read(
     file: Annotated[
         Path, Option("--from", metavar="FILE", help="A meter's saved reply; - is standard input.")
     ],
+    pointer: Annotated[
+        str | None,
+        Option(metavar="PATH", help="Where a Redfish resource has it, as in /Oem/Vendor/Watts."),
+    ] = None,
+    trust_deactivated: Annotated[
+        bool,
+        Option("--trust-deactivated", help="Take an IPMI value that the BMC marks deactivated."),
+    ] = False,
     output: Output = "table",
 ) -> None:
     """Print the draw in a saved reply. Needs no bus.
@@ -70,7 +78,7 @@ def read(
     """
     from wattshed_services.telemetry.meters.saved import read_saved
 
-    show(output, read_saved(file), _print_saved)
+    show(output, read_saved(file, pointer, trust_deactivated), _print_saved)
 
 
 def _print_saved(saved: "Saved") -> None:

@@ -12,6 +12,8 @@ from typing import Literal
 from wattshed.errors import InvalidRequest
 from wattshed.messages._base import check_given, check_range
 from wattshed.names import check_name
+from wattshed.units import Duration
+from wattshed_services.telemetry.meters.backoff import Backoff, LoginRefused
 from wattshed_services.telemetry.meters.settings import (
     MeterSettings,
     Read,
@@ -19,13 +21,18 @@ from wattshed_services.telemetry.meters.settings import (
     host_and_port,
     secret,
 )
-from wattshed_services.telemetry.meters.values import NoReading, number
+from wattshed_services.telemetry.meters.values import Load, NoReading, Raw
 
 _PORT = 623
 _MOST_OUTPUT_BYTES = 64 << 10
 # The minimum, maximum and average are of a period that can span days.
 _INSTANT = re.compile(r"instantaneous power reading[ \t]*:[ \t]*(\S*)", re.IGNORECASE)
 _STATE = re.compile(r"power reading state is[ \t]*:[ \t]*(\w+)", re.IGNORECASE)
+_SERVER = Load("server", 32_000)  # DCMI has 16 bits, and the top half holds negative error codes
+# Only with -v does the tool tell a wrong login from a BMC that is down.
+_REFUSED = re.compile(r"RAKP 2 HMAC is invalid|unauthorized name|unauthorized role")
+_PROBE_IGNORED = "Unable to Get Channel Cipher Suites"
+_FALLBACK_SUITE = 3
 
 
 class IpmiSettings(MeterSettings, kw_only=True):
@@ -38,6 +45,8 @@ class IpmiSettings(MeterSettings, kw_only=True):
     privilege: Literal["user", "operator", "administrator"] = "user"
     cipher_suite: int | None = None
     command: str = "ipmitool"
+    trust_deactivated: bool = False
+    timeout: Duration = "20s"  # ipmitool waits 10 s for a BMC that ignores its probe of ciphers
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -56,16 +65,23 @@ class IpmiSettings(MeterSettings, kw_only=True):
         if program is None:
             raise InvalidRequest(f"command: {self.command} was not found; install ipmitool")
         password = secret(self, "password", folder)
-        argv = [str(program), *self._remote_options(password), "dcmi", "power", "reading"]
+        options = self._remote_options(password)
         # Anyone can read a command line. Nor does the tool get the secrets of other meters.
         environment = {"PATH": os.environ.get("PATH", os.defpath), "IPMI_PASSWORD": password or ""}
+        suite = self.cipher_suite
 
-        async def read(_: Shared) -> float:
-            output = await _run(argv, environment)
-            if recognises(output):
-                return watts_in(output)
-            said = output.replace(password, "***") if password else output
-            raise NoReading(f"ipmitool said: {said.strip() or 'nothing'}")
+        async def read(shared: Shared) -> float:
+            nonlocal suite
+            cipher = ["-C", str(suite)] if options and suite is not None else []
+            argv = [str(program), *options, *cipher, "dcmi", "power", "reading"]
+            async with Backoff.of(shared, (self.address, self.user, password)).attempt():
+                output = await _run(argv, environment)
+                if not recognises(output):
+                    suite = self.cipher_suite  # new firmware may want another
+                    raise _failure(output.replace(password, "***") if password else output)
+            if suite is None and _PROBE_IGNORED in output:
+                suite = _FALLBACK_SUITE  # what the tool has just used; naming it skips the wait
+            return watts_in(output, self.trust_deactivated)
 
         return read
 
@@ -77,9 +93,17 @@ class IpmiSettings(MeterSettings, kw_only=True):
                 "a BMC at an address needs user, and password_file or password_env"
             )
         host, port = host_and_port(self.address, _PORT)
-        cipher = [] if self.cipher_suite is None else ["-C", str(self.cipher_suite)]
         login = ["-U", self.user, "-E", "-L", self.privilege.upper()]
-        return ["-I", "lanplus", "-H", host, "-p", str(port), *login, *cipher]
+        return ["-v", "-I", "lanplus", "-H", host, "-p", str(port), *login]
+
+
+def _failure(output: str) -> NoReading:
+    if refusal := _REFUSED.search(output):
+        return LoginRefused(
+            f"the BMC refused the login ({refusal[0]}); check user, its password and privilege"
+        )
+    last_lines = [line.strip() for line in output.splitlines() if line.strip()][-3:]
+    return NoReading(f"ipmitool said: {'; '.join(last_lines) or 'nothing'}")
 
 
 async def _run(argv: list[str], environment: dict[str, str]) -> str:
@@ -114,13 +138,14 @@ def recognises(text: str) -> bool:
     return bool(_INSTANT.search(text))
 
 
-def watts_in(text: str) -> float:
+def watts_in(text: str, trust_deactivated: bool = False) -> float:
     """The tool exits with 0 and prints a number even when the BMC is not measuring."""
     instant, state = _INSTANT.search(text), _STATE.search(text)
     if not instant or not state:
         raise NoReading("the output is cut short")
-    if state[1].lower() != "activated":
-        raise NoReading(f"the BMC's power reading is {state[1][:20].lower()}; turn it on there")
-    if (watts := number(instant[1])) is None:
-        raise NoReading(f"the reading {instant[1][:20]!r} is no number of watts")
-    return watts
+    if (word := state[1].lower()) != "activated" and not trust_deactivated:
+        raise NoReading(
+            f"the BMC's power reading is {word[:20]}; turn it on there, "
+            "or set trust_deactivated if the value follows the load"
+        )
+    return _SERVER.watts("the BMC", Raw(instant[1]))

@@ -1,155 +1,183 @@
 """Where each make of PDU keeps its draw in SNMP, and in what unit."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 
-from wattshed_services.telemetry.meters.values import NoReading, number, total
+from wattshed_services.telemetry.meters.values import CIRCUIT, NoReading, Raw, number
+from wattshed_services.telemetry.meters.walks import (
+    Oid,
+    Walk,
+    below,
+    dotted,
+    parse_oid,
+    parse_snmprec,
+)
 
-Oid = tuple[int, ...]
-Walk = Mapping[Oid, str]
-"""The values that an agent gave, as text."""
-Rows = dict[Oid, float | None]
-"""Watts by table index, which starts with the number of the PDU in its chain."""
-
-_OID = r"\.?(\d{1,10}(?:\.\d{1,10}){1,127})"
-_RECORD = re.compile(rf"^[ \t]*{_OID}\|\d+([xe]?)(:[^|\n]*)?\|(.*)$", re.MULTILINE | re.ASCII)
-
-
-def parse_oid(text: str) -> Oid:
-    if not (match := re.fullmatch(_OID, text.strip(), re.ASCII)):
-        raise ValueError(text)
-    return tuple(map(int, match[1].split(".")))
-
-
-def dotted(oid: Oid) -> str:
-    return ".".join(map(str, oid))
-
+Column = dict[Oid, str]
+Rows = dict[Oid, Raw]
+"""Draws by table index, which starts with the number of the PDU in its chain."""
 
 _ENTERPRISES = parse_oid("1.3.6.1.4.1")
-_APC, _RARITAN, _CYBERPOWER = ((*_ENTERPRISES, maker) for maker in (318, 13742, 3808))
-
-_APC_POWER = _APC + parse_oid("1.1.26.4.3.1.5")  # rPDU2DeviceStatusPower, in hundredths of kW
-_APC_ESTIMATE = _APC + parse_oid("1.1.12.1.16.0")  # rPDUIdentDevicePowerWatts
-
-_RARITAN_DIGITS = _RARITAN + parse_oid("6.3.3.4.1.7")  # inletSensorDecimalDigits
-_RARITAN_AVAILABLE = _RARITAN + parse_oid("6.5.2.3.1.2")  # measurementsInletSensorIsAvailable
-_RARITAN_STATE = _RARITAN + parse_oid("6.5.2.3.1.3")  # measurementsInletSensorState
-_RARITAN_VALUE = _RARITAN + parse_oid("6.5.2.3.1.4")  # measurementsInletSensorValue
-_ACTIVE_POWER, _FALSE, _UNAVAILABLE = 5, "2", "-1"
-_MOST_DIGITS = 9
-
-_CYBERPOWER_MODULE = _CYBERPOWER + parse_oid("1.1.6.4.4.1.2")  # ePDU2PhaseStatusModuleIndex
-_CYBERPOWER_POWER = _CYBERPOWER + parse_oid("1.1.6.4.4.1.7")  # ePDU2PhaseStatusPower, in watts
-_CYBERPOWER_OLD_BANK = _CYBERPOWER + parse_oid("1.1.3.2.3.1.1.5")  # ePDULoadStatusBankNumber
-_CYBERPOWER_OLD_POWER = _CYBERPOWER + parse_oid("1.1.3.2.3.1.1.7")  # ePDULoadStatusActivePower
-
-
-def _column(walk: Walk, column: Oid) -> Iterator[tuple[Oid, str]]:
-    for oid, value in walk.items():
-        if oid[: len(column)] == column and oid != column:
-            yield oid[len(column) :], value
-
-
-def _scaled(value: str, scale: float) -> float | None:
-    return None if (amount := number(value)) is None else amount * scale
-
-
-def _apc(walk: Walk) -> Rows:
-    rows = {index: _scaled(value, 10) for index, value in _column(walk, _APC_POWER)}
-    if all(watts is None for watts in rows.values()):
-        raise NoReading(
-            "no power is metered; where a model meters only current, "
-            f"oid: {dotted(_APC_ESTIMATE)} gives its estimate"
-        )
-    return rows
-
-
-def _raritan(walk: Walk) -> Rows:
-    """Indexed by PDU, inlet and type of sensor."""
-    rows: Rows = {}
-    for index, value in _column(walk, _RARITAN_VALUE):
-        if index[2:] != (_ACTIVE_POWER,):
-            continue
-        digits = number(walk.get(_RARITAN_DIGITS + index), _MOST_DIGITS)
-        absent = (
-            walk.get(_RARITAN_AVAILABLE + index) == _FALSE
-            or walk.get(_RARITAN_STATE + index) == _UNAVAILABLE
-        )
-        rows[index[:2]] = None if absent or digits is None else _scaled(value, 10**-digits)
-    return rows
-
-
-def _cyberpower(walk: Walk) -> Rows:
-    phases = {
-        (int(number(walk.get(_CYBERPOWER_MODULE + index)) or 1), *index): number(value)
-        for index, value in _column(walk, _CYBERPOWER_POWER)
-    }
-    if phases:
-        return phases
-    # The older table has a row for each phase (bank 0), then the same load again by bank.
-    rows = {(1, *index): number(value) for index, value in _column(walk, _CYBERPOWER_OLD_POWER)}
-    return {i: w for i, w in rows.items() if walk.get(_CYBERPOWER_OLD_BANK + i[1:]) == "0"} or rows
+_UNKNOWN = Raw(None)
 
 
 @dataclass(frozen=True)
-class Profile:
-    """The table columns to walk, and how to read them."""
+class Table:
+    """The columns to walk, under a maker's enterprise number. `rows` takes them in that order."""
 
-    maker: Oid
-    columns: tuple[Oid, ...]
-    rows: Callable[[Walk], Rows]
+    maker: int
+    columns: tuple[str, ...]
+    rows: Callable[..., Rows]
 
-    def watts(self, walk: Walk, unit: int | None = None) -> float:
-        """All that the agent measures, or one `unit` of a chain of PDUs."""
-        rows = {index: w for index, w in self.rows(walk).items() if unit in (None, index[0])}
-        if not rows:
-            which = "this profile" if unit is None else f"unit {unit}"
-            raise NoReading(f"the agent has no power reading for {which}; check the setting")
-        return total({f"row {dotted(index)}": watts for index, watts in rows.items()})
+    @property
+    def oids(self) -> list[Oid]:
+        return [(*_ENTERPRISES, self.maker, *parse_oid(column)) for column in self.columns]
+
+    def read(self, walk: Walk) -> Rows:
+        return self.rows(*(below(walk, oid) for oid in self.oids))
 
 
-PROFILES = {
-    "apc": Profile(_APC, (_APC_POWER,), _apc),
-    "raritan": Profile(
-        _RARITAN, (_RARITAN_VALUE, _RARITAN_DIGITS, _RARITAN_STATE, _RARITAN_AVAILABLE), _raritan
+def _unless(power: Column, status: Column, faults: Container[str]) -> Rows:
+    """A row that has a status but no power is unknown too, and so is not left out of the sum."""
+    return {
+        index: _UNKNOWN if status.get(index, "") in faults else Raw(power.get(index))
+        for index in power | status
+    }
+
+
+def _apc(power: Column, module: Column) -> Rows:
+    if all(number(value) is None for value in power.values()):
+        raise NoReading(
+            "no power is metered; where a model meters only current, "
+            "oid: 1.3.6.1.4.1.318.1.1.12.1.16.0 gives its estimate"
+        )
+    return {index: Raw(power.get(index), 10) for index in power | module}
+
+
+def _raritan(value: Column, digits: Column, state: Column, available: Column) -> Rows:
+    """Indexed by PDU, inlet and type of sensor."""
+    active_power, unavailable, false = 5, "-1", "2"
+    rows: Rows = {}
+    for inlet in dict.fromkeys(index[:2] for index in value | digits):
+        sensor = (*inlet, active_power)
+        places = number(digits.get(sensor), most=9)
+        absent = state.get(sensor) == unavailable or available.get(sensor) == false
+        rows[inlet] = _UNKNOWN if absent or places is None else Raw(value.get(sensor), 10**-places)
+    return rows
+
+
+def _cyberpower(power: Column, module: Column) -> Rows:
+    return {
+        (int(number(module.get(index)) or 1), *index): Raw(power.get(index))
+        for index in (power | module if power else ())
+    }
+
+
+def _cyberpower_old(power: Column, bank: Column) -> Rows:
+    """A row for each phase (bank 0), then the same load again by bank."""
+    phases = [index for index, number_of_bank in bank.items() if number_of_bank == "0"]
+    return {(1, *index): Raw(power.get(index)) for index in phases or power | bank}
+
+
+def _sentry4(power: Column, status: Column) -> Rows:
+    # disabled, purged, reading, settle, notFound, lost, readError, noComm. An alarm still counts.
+    return _unless(power, status, {"1", "2", "5", "6", "7", "8", "9", "10"})
+
+
+def _sentry3(power: Column, status: Column) -> Rows:
+    return _unless(power, status, {"2", "6", "7"})  # reading, readError, noComm
+
+
+def _eaton(total: Column, power: Column, kind: Column, link: Column) -> Rows:
+    """Indexed by place in the chain, from 0, and input. Older models have no table of totals."""
+    rows: Rows = {}
+    for feed in dict.fromkeys(index[:2] for index in total | power | kind):
+        if number(total.get(feed)) is not None:
+            rows[feed] = Raw(total[feed])
+        else:
+            parts = _eaton_input(below(power, feed), below(kind, feed))
+            rows |= {feed + index: raw for index, raw in parts.items()}
+    metered = {index[:1] for index in rows}
+    lost = "1"
+    rows |= {unit: _UNKNOWN for unit in link if link[unit] == lost or unit not in metered}
+    return {(place + 1, *rest): raw for (place, *rest), raw in rows.items()}
+
+
+def _eaton_input(power: Column, kind: Column) -> Rows:
+    """The row that is the total, or else the phases: never both."""
+    for index in kind:
+        if kind[index] == "4" and number(power.get(index)) is not None:
+            return {index: Raw(power[index])}
+    phases = {index: Raw(power.get(index)) for index in kind if kind[index] in ("1", "2", "3")}
+    return phases or {(): _UNKNOWN}
+
+
+def _geist(power: Column, available: Column) -> Rows:
+    return _unless(power, available, {"0", "2"})  # unavailable, or partly so
+
+
+def _liebert(power: Column) -> Rows:
+    return {index: Raw(value) for index, value in power.items()}
+
+
+PROFILES: dict[str, tuple[Table, ...]] = {
+    # rPDU2DeviceStatusPower, in hundredths of kW, and rPDU2DeviceStatusModule
+    "apc": (Table(318, ("1.1.26.4.3.1.5", "1.1.26.4.3.1.2"), _apc),),
+    "cyberpower": (
+        # ePDU2PhaseStatusPower, ePDU2PhaseStatusModuleIndex
+        Table(3808, ("1.1.6.4.4.1.7", "1.1.6.4.4.1.2"), _cyberpower),
+        # ePDULoadStatusActivePower, ePDULoadStatusBankNumber
+        Table(3808, ("1.1.3.2.3.1.1.7", "1.1.3.2.3.1.1.5"), _cyberpower_old),
     ),
-    "cyberpower": Profile(
-        _CYBERPOWER,
-        (_CYBERPOWER_POWER, _CYBERPOWER_MODULE, _CYBERPOWER_OLD_POWER, _CYBERPOWER_OLD_BANK),
-        _cyberpower,
+    # inputTotalWatts, inputWatts, inputPowerMeasType, communicationStatus
+    "eaton": (
+        Table(534, ("6.6.7.3.5.1.4", "6.6.7.3.4.1.4", "6.6.7.3.4.1.2", "6.6.7.1.2.1.30"), _eaton),
+    ),
+    # measurementsInletSensorValue, inletSensorDecimalDigits, and the sensor's State and IsAvailable
+    "raritan": (
+        Table(13742, ("6.5.2.3.1.4", "6.3.3.4.1.7", "6.5.2.3.1.3", "6.5.2.3.1.2"), _raritan),
+    ),
+    "servertech": (
+        # st4InputCordActivePower, st4InputCordActivePowerStatus
+        Table(1718, ("4.1.3.3.1.3", "4.1.3.3.1.4"), _sentry4),
+        # infeedPower, infeedLoadStatus
+        Table(1718, ("3.2.2.1.12", "3.2.2.1.6"), _sentry3),
+    ),
+    "vertiv": (
+        # pduTotalRealPower, pduMainAvail
+        Table(21239, ("5.2.3.1.1.9", "5.2.3.1.1.5"), _geist),
+        # lgpPduPsEntryPwrTotal
+        Table(476, ("1.42.3.8.30.20.1.65",), _liebert),
     ),
 }
+"""Each make's tables, newest first. A PDU is read by the first that it has rows in."""
+
+
+def watts_of(rows: Rows, unit: int | None = None) -> float:
+    """All that the agent measures, or one `unit` of a chain of PDUs."""
+    parts = {f"row {dotted(i)}": raw for i, raw in rows.items() if unit in (None, i[0])}
+    if not parts:
+        raise NoReading(f"the agent has no power reading for unit {unit}; check unit")
+    return CIRCUIT.total(parts)
 
 
 def custom_watts(walk: Walk, oid: Oid, scale: float) -> float:
     """One value, or the sum of a table column."""
-    values = {oid: walk[oid]} if oid in walk else {oid + i: v for i, v in _column(walk, oid)}
+    values = {(): walk[oid]} if oid in walk else below(walk, oid)
     if not values:
         raise NoReading(f"the agent has nothing at {dotted(oid)}; check oid")
-    return total({dotted(found): _scaled(value, scale) for found, value in values.items()})
-
-
-def recognises(text: str) -> bool:
-    return bool(_RECORD.search(text))
+    return CIRCUIT.total({dotted(oid + row): Raw(value, scale) for row, value in values.items()})
 
 
 def watts_in(text: str) -> float:
     """The draw in a saved walk, by the profile of the maker whose objects it holds."""
     walk = parse_snmprec(text)
     failure = NoReading(f"the walk fits no profile ({', '.join(PROFILES)}); poll it with an oid")
-    for profile in PROFILES.values():
-        if any(_column(walk, profile.maker)):
-            try:
-                return profile.watts(walk)
-            except NoReading as none:
-                failure = none
+    for tables in PROFILES.values():
+        readable = (table for table in tables if below(walk, (*_ENTERPRISES, table.maker)))
+        try:
+            if rows := next(filter(None, (table.read(walk) for table in readable)), None):
+                return watts_of(rows)
+        except NoReading as none:
+            failure = none
     raise failure
-
-
-def parse_snmprec(text: str) -> dict[Oid, str]:
-    """Lines of `OID|TYPE|VALUE`. A value in hex, or made by a simulator's module, is no number."""
-    return {
-        parse_oid(oid): "" if encoded or module else value.strip()
-        for oid, encoded, module, value in _RECORD.findall(text)
-    }

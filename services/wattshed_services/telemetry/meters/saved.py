@@ -1,6 +1,7 @@
 """Reads a meter's saved reply, in whichever format its content shows."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,17 +11,10 @@ from wattshed._hardware.gpus import parse_gpus
 from wattshed._input.documents import read_text
 from wattshed.errors import InvalidRequest
 from wattshed.messages._base import checked
-from wattshed_services.telemetry.meters import cards, dcgm, ipmi, pdus, redfish
+from wattshed_services.telemetry.meters import cards, dcgm, ipmi, pdus, redfish, walks
 from wattshed_services.telemetry.meters.values import NoReading
 
 T = TypeVar("T")
-
-_FORMATS = (
-    ("redfish", redfish.recognises, redfish.watts_in),
-    ("dcgm", dcgm.recognises, dcgm.watts_in),
-    ("snmp", pdus.recognises, pdus.watts_in),
-    ("ipmi", ipmi.recognises, ipmi.watts_in),
-)
 
 
 class Saved(msgspec.Struct):
@@ -31,12 +25,25 @@ class Saved(msgspec.Struct):
     error: str | None = None
 
 
-def read_saved(path: Path) -> Saved:
-    return checked(str(path), parse_saved, read_text(path))
+def read_saved(path: Path, pointer: str | None = None, trust_deactivated: bool = False) -> Saved:
+    """The options are those of the same names in the file of meters."""
+    target = None if pointer is None else checked("--pointer", redfish.Pointer, pointer)
+    text = read_text(path)
+    return checked(str(path), lambda reply: parse_saved(reply, target, trust_deactivated), text)
 
 
-def parse_saved(text: str) -> Saved:
-    for kind, recognises, watts_in in _FORMATS:
+def parse_saved(
+    text: str, pointer: redfish.Pointer | None = None, trust_deactivated: bool = False
+) -> Saved:
+    if pointer:
+        return _attempt("redfish", partial(redfish.watts_in, pointer=pointer), text)
+    formats: list[tuple[str, Callable[[str], bool], Callable[[str], float]]] = [
+        ("redfish", redfish.recognises, redfish.watts_in),
+        ("dcgm", dcgm.recognises, dcgm.watts_in),
+        ("snmp", walks.is_snmprec, pdus.watts_in),
+        ("ipmi", ipmi.recognises, partial(ipmi.watts_in, trust_deactivated=trust_deactivated)),
+    ]
+    for kind, recognises, watts_in in formats:
         if recognises(text):
             return _attempt(kind, watts_in, text)
     if (gpus := parse_gpus(text)) is not None:

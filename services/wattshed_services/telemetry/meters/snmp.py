@@ -1,4 +1,4 @@
-"""The settings of a meter that is asked over SNMP v2c or v3."""
+"""The settings of a meter that is asked over SNMP v1, v2c or v3."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -13,6 +13,8 @@ from wattshed_services.telemetry.meters.settings import (
     host_and_port,
     secret,
 )
+from wattshed_services.telemetry.meters.values import NoReading
+from wattshed_services.telemetry.meters.walks import Oid, parse_oid
 
 if TYPE_CHECKING:
     from wattshed_services.telemetry.meters.snmp_agent import Community, User
@@ -20,13 +22,14 @@ if TYPE_CHECKING:
 _PORT = 161
 _LEAST_PASSWORD_BYTES = 8  # RFC 3414
 _MOST_USER_BYTES = 32
+_VERSIONS = {"1": "v1", "2": "v2c", "2c": "v2c", "3": "v3"}
 
 
 class SnmpSettings(MeterSettings, kw_only=True):
-    """A community means v2c, and a user v3."""
+    """With no `version`, a community means v2c, and a user v3."""
 
     address: str
-    profile: Literal["apc", "raritan", "cyberpower"] | None = None
+    profile: Literal["apc", "cyberpower", "eaton", "raritan", "servertech", "vertiv"] | None = None
     unit: int | None = None
     oid: str | None = None
     scale: float | None = None
@@ -39,6 +42,7 @@ class SnmpSettings(MeterSettings, kw_only=True):
     privacy: Literal["des", "aes", "aes192", "aes256"] = "aes"
     privacy_password_file: str | None = None
     privacy_password_env: str | None = None
+    version: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,34 +64,49 @@ class SnmpSettings(MeterSettings, kw_only=True):
             ) from None
         host, port = host_and_port(self.address, _PORT)
         agent = Agent(host, port, self._login(folder), self.timeout_seconds)
-        profile = pdus.PROFILES[self.profile] if self.profile else None
-        oid = () if profile else self._oid()
+        tables = pdus.PROFILES[self.profile] if self.profile else ()
+        oid = () if tables else self._oid()
 
         async def read(shared: Shared) -> float:
-            if profile:
-                return profile.watts(await agent.walk(shared, profile.columns), self.unit)
+            for table in tables:
+                if rows := table.read(await agent.walk(shared, table.oids)):
+                    return pdus.watts_of(rows, self.unit)
+            if tables:
+                raise NoReading(f"the agent has no power table of profile {self.profile}; check it")
             values = await agent.get(shared, oid) or await agent.walk(shared, [oid])
             return pdus.custom_watts(values, oid, self.scale or 1)
 
         return read
 
-    def _oid(self) -> pdus.Oid:
+    def _oid(self) -> Oid:
         try:
-            return pdus.parse_oid(self.oid or "")
+            return parse_oid(self.oid or "")
         except ValueError:
             raise InvalidRequest("oid: write it in numbers, as in 1.3.6.1.4.1.318.1") from None
+
+    def _version(self) -> str:
+        if self.version is None:
+            return "v3" if self.user else "v2c"
+        version = _VERSIONS.get(self.version.strip().lower().removeprefix("v"))
+        if version is None:
+            raise InvalidRequest("version: use 1, 2c or 3")
+        if (version == "v3") != bool(self.user):
+            raise InvalidRequest("version: 1 and 2c go with a community, and 3 with a user")
+        return version
 
     def _login(self, folder: Path) -> "Community | User":
         from wattshed_services.telemetry.meters.snmp_agent import Community, User
 
+        version = self._version()
         community = secret(self, "community", folder)
         password = secret(self, "password", folder)
         privacy_password = secret(self, "privacy_password", folder)
         if community and not (self.user or password or privacy_password):
-            return Community(community)
+            return Community(community, is_v1=version == "v1")
         if community or not self.user:
             raise InvalidRequest(
-                "give either community_file or community_env (v2c), or user and its passwords (v3)"
+                "give either community_file or community_env (v1 and v2c), "
+                "or user and its passwords (v3)"
             )
         if privacy_password and not password:
             raise InvalidRequest("v3 has no privacy without a password; add password_file or _env")

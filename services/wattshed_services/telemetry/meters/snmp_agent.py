@@ -10,9 +10,9 @@ from pysnmp.error import PySnmpError
 from pysnmp.hlapi.v3arch import asyncio as snmp
 from pysnmp.proto import errind, rfc1905
 
-from wattshed_services.telemetry.meters.pdus import Oid, dotted
 from wattshed_services.telemetry.meters.settings import Shared
 from wattshed_services.telemetry.meters.values import NoReading
+from wattshed_services.telemetry.meters.walks import Oid, dotted
 
 _AUTH = {
     "md5": snmp.USM_AUTH_HMAC96_MD5,
@@ -30,17 +30,19 @@ _PRIVACY = {
     "aes256": snmp.USM_PRIV_CFB256_AES_BLUMENTHAL,
 }
 _NO_VALUE = (rfc1905.NoSuchObject, rfc1905.NoSuchInstance, rfc1905.EndOfMibView)
+_NO_SUCH_NAME = 2  # the error status by which v1 says any of those
 _ROWS_A_REQUEST = 12
-_MOST_REQUESTS_A_COLUMN = 100
+_MOST_ROWS = 1_200
 _TRIES = 2  # UDP loses packets
 
 
 @dataclass(frozen=True)
 class Community:
     name: str = field(repr=False)
+    is_v1: bool = False
 
     def for_pysnmp(self) -> Any:
-        return snmp.CommunityData(self.name.encode())
+        return snmp.CommunityData(self.name.encode(), mpModel=0 if self.is_v1 else 1)
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Agent:
         self._address = (host, port)
         self._transport = snmp.Udp6TransportTarget if ":" in host else snmp.UdpTransportTarget
         self._login = login.for_pysnmp()
+        self._is_v1 = isinstance(login, Community) and login.is_v1
         # An engine takes 0.1 s to build, and knows one set of keys for each name of a user.
         self._engine_key = (Agent, login if isinstance(login, User) else None)
         # The tries end before the poll's own time does, so that silence gets its explanation.
@@ -85,12 +88,17 @@ class Agent:
     async def _walk(self, shared: Shared, column: Oid) -> dict[Oid, str]:
         values: dict[Oid, str] = {}
         last = column
-        for _ in range(_MOST_REQUESTS_A_COLUMN):
-            rows = await self._ask(shared, snmp.bulk_cmd, last, 0, _ROWS_A_REQUEST)
+        while len(values) < _MOST_ROWS:
+            if self._is_v1:  # which has no GETBULK
+                rows = await self._ask(shared, snmp.next_cmd, last)
+            else:
+                rows = await self._ask(shared, snmp.bulk_cmd, last, 0, _ROWS_A_REQUEST)
             within = [(oid, value) for oid, value in rows if oid[: len(column)] == column]
             values.update(within)
             if not within or len(within) < len(rows):
                 return values
+            if within[-1][0] <= last:
+                raise NoReading(f"the agent's table at {dotted(column)} is out of order")
             last = within[-1][0]
         raise NoReading(f"the table at {dotted(column)} does not end; name one value in oid")
 
@@ -110,7 +118,11 @@ class Agent:
         except PySnmpError as error:
             raise NoReading(f"cannot ask it ({error}); check address and oid") from None
         if isinstance(failure, errind.RequestTimedOut):
-            raise NoReading("no answer; check address and the login, as agents ignore a wrong one")
+            raise NoReading(
+                "no answer; check address, version and the login, as agents ignore a wrong one"
+            )
+        if not failure and status == _NO_SUCH_NAME:
+            return []
         if failure or status:
             raise NoReading(
                 f"the agent refused: {failure or status.prettyPrint()}; check the login"

@@ -1,15 +1,19 @@
 """Meters behind HTTP: verified TLS, basic authentication, one origin and a bounded reply."""
 
+import contextlib
 import ssl
+import time
 from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from pathlib import Path
 
 import httpx
 
 from wattshed.errors import InvalidRequest
-from wattshed_services.telemetry.meters.settings import MeterSettings, secret
-from wattshed_services.telemetry.meters.values import NoReading
+from wattshed_services.telemetry.meters.backoff import Backoff, Busy, LoginRefused
+from wattshed_services.telemetry.meters.settings import MeterSettings, Shared, secret
+from wattshed_services.telemetry.meters.values import NoReading, number
 
 MOST_REPLY_BYTES = 8 << 20
 
@@ -19,6 +23,9 @@ _FIXES = {
     403: "; check that user may read it",
     404: "; check the path in address",
 }
+# Not DHE: old BMCs that offer it have keys too small for OpenSSL, and would choose it over RSA.
+_LEGACY_CIPHERS = "ECDHE+AESGCM:ECDHE+CHACHA20:ECDHE+AES:kRSA+AESGCM:kRSA+AES"
+_TRY_LEGACY = "if it offers only RSA key exchange or other old ciphers, set legacy_ciphers: true"
 
 
 @dataclass(frozen=True)
@@ -29,8 +36,12 @@ class Site:
     tls: ssl.SSLContext
     login: tuple[str, str] | None = field(repr=False)
 
-    async def get(self, link: str = "") -> bytes:
+    async def get(self, shared: Shared, link: str = "") -> bytes:
         """The body at the meter's address, or at a link that its server gave."""
+        async with Backoff.of(shared, (self.url.host, self.url.port, self.login)).attempt():
+            return await self._get(link)
+
+    async def _get(self, link: str) -> bytes:
         # A client for each request: a hall's worth of idle connections would use up descriptors.
         client = httpx.AsyncClient(
             auth=self.login,
@@ -48,10 +59,21 @@ class Site:
     async def _fetch(self, client: httpx.AsyncClient, url: httpx.URL) -> bytes:
         for _ in range(_MOST_REDIRECTS + 1):
             async with client.stream("GET", url) as reply:
-                if not reply.has_redirect_location:
+                if reply.status_code == httpx.codes.OK:
                     return await _body(reply)
+                if not reply.has_redirect_location:
+                    raise self._failure(reply)
                 url = self._within(url, reply.headers["Location"])
         raise NoReading("it redirects in a circle; check address")
+
+    def _failure(self, reply: httpx.Response) -> NoReading:
+        status = reply.status_code
+        message = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
+        message += _FIXES.get(status, "")
+        if status == httpx.codes.UNAUTHORIZED and self.login:
+            return LoginRefused(message)
+        seconds = _retry_seconds(reply.headers)
+        return Busy(message, seconds) if seconds else NoReading(message)
 
     def _within(self, base: httpx.URL, link: str) -> httpx.URL:
         url = base.join(link)
@@ -67,6 +89,7 @@ class WebSettings(MeterSettings, kw_only=True):
     password_env: str | None = None
     verify_tls: bool = True
     ca_file: str | None = None
+    legacy_ciphers: bool = False
 
     def site(self, folder: Path, default_scheme: str, default_path: str = "") -> Site:
         password = secret(self, "password", folder)
@@ -76,7 +99,11 @@ class WebSettings(MeterSettings, kw_only=True):
             raise InvalidRequest("ca_file has no effect with verify_tls: false; remove one")
         return Site(
             _url(self.address.strip(), default_scheme, default_path),
-            _tls(self.verify_tls, folder / self.ca_file if self.ca_file else None),
+            _tls(
+                self.verify_tls,
+                folder / self.ca_file if self.ca_file else None,
+                self.legacy_ciphers,
+            ),
             (self.user, password) if self.user and password else None,
         )
 
@@ -101,7 +128,7 @@ def _url(address: str, default_scheme: str, default_path: str) -> httpx.URL:
 
 
 @cache
-def _tls(verify: bool, ca_file: Path | None) -> ssl.SSLContext:
+def _tls(verify: bool, ca_file: Path | None, legacy_ciphers: bool) -> ssl.SSLContext:
     try:
         context = ssl.create_default_context(cafile=ca_file)
     except OSError as error:
@@ -109,13 +136,28 @@ def _tls(verify: bool, ca_file: Path | None) -> ssl.SSLContext:
     if not verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
+    if legacy_ciphers:
+        context.set_ciphers(_LEGACY_CIPHERS)
     return context
 
 
+def _retry_seconds(headers: httpx.Headers) -> float | None:
+    """`Retry-After` is seconds or a date. A date goes by the server's clock, which may be wrong."""
+    after = headers.get("Retry-After", "")
+    if (then := _timestamp(after)) is None:
+        return number(after)
+    now = _timestamp(headers.get("Date", ""))
+    return number(then - (time.time() if now is None else now))
+
+
+def _timestamp(date: str) -> float | None:
+    with contextlib.suppress(ValueError, OverflowError):
+        if parts := parsedate_tz(date):
+            return mktime_tz(parts)
+    return None
+
+
 async def _body(reply: httpx.Response) -> bytes:
-    if (status := reply.status_code) != httpx.codes.OK:
-        name = httpx.codes.get_reason_phrase(status)
-        raise NoReading(f"HTTP {status} {name}".strip() + _FIXES.get(status, ""))
     body = bytearray()
     async for chunk in reply.aiter_raw():
         body += chunk
@@ -125,6 +167,7 @@ async def _body(reply: httpx.Response) -> bytes:
 
 
 def _explain(error: BaseException) -> str:
+    connecting = isinstance(error, httpx.ConnectError)
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, ssl.SSLCertVerificationError):
@@ -132,10 +175,19 @@ def _explain(error: BaseException) -> str:
                 f"its TLS certificate is not trusted ({cause.verify_message}); "
                 "set ca_file, or verify_tls: false"
             )
-        if isinstance(cause, ssl.SSLError):
-            return f"TLS failed ({cause.reason}); check that address is served over https"
+        if isinstance(cause, ssl.SSLError | ConnectionResetError) and connecting:
+            return _explain_handshake(getattr(cause, "reason", None))
         cause = cause.__cause__ or cause.__context__
-    if isinstance(error, httpx.ConnectError):
+    if connecting:
         return f"cannot connect ({error}); check address"
     # The text of other errors can quote what was sent or received.
     return f"the exchange broke off ({type(error).__name__})"
+
+
+def _explain_handshake(reason: str | None) -> str:
+    """A server that shares no cipher with us says so in an alert, or just hangs up."""
+    if reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "UNKNOWN_PROTOCOL"):
+        return f"TLS failed ({reason}); check that address is served over https"
+    if reason in ("UNSUPPORTED_PROTOCOL", "TLSV1_ALERT_PROTOCOL_VERSION"):
+        return "it does not speak TLS 1.2 or newer; turn that on, or update its firmware"
+    return f"the TLS handshake failed ({reason or 'it hung up'}); {_TRY_LEGACY}"
