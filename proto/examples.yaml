@@ -153,3 +153,9 @@ Event:
   - {kind: meter.stale, time: "2030-05-01T09:32:00Z", epoch: 3, number: 42, domain: "node:n1", meter: push}
 EventPage:
   - {items: [*event]}
+Diagnose:
+  - {service: allocator}
+Resume:
+  - {}
+Resumed:
+  - {resumed: true}

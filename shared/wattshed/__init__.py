@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from wattshed.errors import Denied, InvalidRequest, Unavailable, WattshedError
+from wattshed.errors import Denied, InvalidRequest, LedgerRewound, Unavailable, WattshedError
 from wattshed.messages import (
     AdoptedCard,
     AdoptedReplica,
@@ -50,6 +50,7 @@ __all__ = [
     "Hold",
     "HoldPreview",
     "InvalidRequest",
+    "LedgerRewound",
     "MeterStatus",
     "NodeStatus",
     "Reading",

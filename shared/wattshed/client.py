@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from wattshed import _watch, subjects
 from wattshed import messages as m
 from wattshed._input.strict import convert
+from wattshed._runtime import diagnosis
 from wattshed._runtime.bus import Bus, Delivery
 from wattshed.errors import InvalidRequest, Unavailable
 from wattshed.options import BusOptions
@@ -114,16 +115,25 @@ class Client:
         """A placement with its rejections, or else the name's last refusal if that is recent."""
         return await self._call(subjects.EXPLAIN, m.ReplicaRef(name, replica=replica))
 
-    async def workloads(self, owner: str | None = None) -> list[m.Decision]:
-        return await self._all(subjects.WORKLOADS, m.WorkloadListing(owner=owner))
+    async def workloads(
+        self, owner: str | None = None, *, while_paused: bool = False
+    ) -> list[m.Decision]:
+        """A cell that is paused after a restore lists only `while_paused`."""
+        query = m.WorkloadListing(owner=owner, while_paused=while_paused)
+        return await self._all(subjects.WORKLOADS, query)
 
     async def recent(self, limit: int = 50) -> list[m.Event]:
         """The leader's last decisions, newest first."""
         return list((await self._call(subjects.RECENT, m.Listing(limit=limit))).items)
 
     def watch(self, owner: str | None = None) -> AsyncGenerator[dict[str, m.Decision], None]:
-        """The owner's workloads by name: at the start, after each change and after any gap."""
-        return _watch.watch(self._listening, lambda: self.workloads(owner), owner)
+        """The owner's workloads by name: at the start, after each change and after any gap.
+
+        It raises `LedgerRewound` rather than show a restored state that lacks what it has shown.
+        """
+        return _watch.watch(
+            self._listening, lambda paused: self.workloads(owner, while_paused=paused), owner
+        )
 
     async def events(self) -> AsyncGenerator[m.Event, None]:
         """Events as they happen. They are hints, and some may be missed: see `watch`."""
@@ -186,6 +196,10 @@ class Client:
             receipt = await self._call(subjects.LABEL, some)
         return receipt
 
+    async def resume(self) -> m.Resumed:
+        """End the pause that follows `restore --paused` or `recover`."""
+        return await self._call(subjects.RESUME, m.Resume())
+
     def _remember(self, decision: m.Decision) -> m.Decision:
         if decision.uid:
             self._uids[decision.workload] = decision.uid
@@ -231,14 +245,16 @@ class Client:
             started = clock()
             try:
                 return await attempt(max(0.01, min(patience, deadline - started)))
-            except Unavailable:
+            except Unavailable as error:
                 if clock() + pause >= deadline:
-                    raise
-            # A failover is over within two attempts. Past that, the request may be a slow one.
-            if clock() - started >= patience and clock() - began >= 2 * _ATTEMPT_SECONDS:
+                    raise await diagnosis.explain(self._bus, error) from None
+            if clock() - started < patience:
+                await asyncio.sleep(pause * random.uniform(0.5, 1))
+                pause = min(2 * pause, 0.4)
+            # After a timeout it asks again at once, or the answer to slow work could fall between
+            # two attempts. A failover is over within two; past that, the request may be a slow one.
+            elif clock() - began >= 2 * _ATTEMPT_SECONDS:
                 patience *= 1.5
-            await asyncio.sleep(pause * random.uniform(0.5, 1))
-            pause = min(2 * pause, 0.4)
 
     async def _pages(
         self, route: Route[Query, m.Page[Reply]], query: Query

@@ -1,5 +1,10 @@
 """What can go wrong with a request. A refusal is not here: it is an answer."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from wattshed.messages import Decision
+
 
 class WattshedError(Exception):
     """An error with a stable `code`, and a `message` that names the cause and the fix."""
@@ -25,11 +30,24 @@ class InvalidRequest(WattshedError, ValueError):
 class Unavailable(WattshedError):
     """The bus or a service gave no answer, or asked for a retry. The outcome may be unknown.
 
-    Codes: `unavailable`, `starting`, `overloaded`.
+    Codes: `unavailable`, `starting`, `overloaded`, `busy`, `store_full`, `damaged`, `paused`.
     """
 
     default_code = "unavailable"
     retry = True
+
+
+class LedgerRewound(WattshedError):
+    """The cell was restored or wiped, and no longer has what a watcher last saw.
+
+    `known` is that last state. Adopt each of its decisions while the cell is paused.
+    """
+
+    default_code = "rewound"
+
+    def __init__(self, message: str, known: "dict[str, Decision]") -> None:
+        super().__init__(message)
+        self.known = known
 
 
 class Denied(WattshedError):

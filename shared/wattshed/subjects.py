@@ -95,4 +95,6 @@ PREVIEW = _route("facility.preview", m.Hold, m.HoldPreview, "What a hold or drai
 DOMAINS = _route("facility.list", m.Listing, m.Page[m.DomainStatus], "List domains.")
 CONFIRM = _route("facility.confirm", m.Confirm, m.Receipt, "Put a revision in force.")
 
+RESUME = _route("cell.resume", m.Resume, m.Resumed, "End the pause after a restore.")
+DIAGNOSE = _route("diagnose", m.Diagnose, m.ErrorReply, "Why a service is silent.", "services")
 EVENT = _route("event.>", m.Event, NO_REPLY, "What has happened.", "anyone")

@@ -12,8 +12,8 @@ import pytest
 
 from tests.support.command import command
 from wattshed import InvalidRequest, Workload
+from wattshed._store.entries import FORMAT
 from wattshed._store.jetstream import FACILITY, LEDGER, JetStreamStore
-from wattshed._store.journal import FORMAT
 from wattshed_services.allocator.service import Allocator
 
 

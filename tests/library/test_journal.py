@@ -10,8 +10,8 @@ from tests.support.journals import ListJournal
 from tests.support.waiting import eventually
 from wattshed import InvalidRequest, Unavailable
 from wattshed._store import jetstream
+from wattshed._store.entries import FORMAT, LostSlot, Unreadable, batches, encode
 from wattshed._store.jetstream import JetStreamStore
-from wattshed._store.journal import FORMAT, LostSlot, Unreadable, batches, encode
 
 STREAM = "WATTSHED_LEDGER"
 

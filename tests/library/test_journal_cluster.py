@@ -7,7 +7,7 @@ from tests.support.journals import ListJournal
 from tests.support.waiting import eventually
 from wattshed import BusOptions
 from wattshed._runtime.bus import Bus
-from wattshed._store.journal import LostSlot
+from wattshed._store.entries import LostSlot
 
 STREAM = "WATTSHED_LEDGER"
 

@@ -73,7 +73,7 @@ async def test_a_real_cell_answers_each_example_within_the_contract(start, clien
     named = {subjects.NODE_READING: (0, "n1"), subjects.DOMAIN_READING: (1, "pdu:r1a")}
     last = (subjects.RELEASE, subjects.REMOVE_NODE, subjects.REMOVE_METER)
     for route in sorted(subjects.ROUTES, key=lambda route: route in last):
-        if route.reply is not subjects.NO_REPLY:
+        if route.reply is not subjects.NO_REPLY and route is not subjects.DIAGNOSE:
             which, name = named.get(route, (0, ""))
             request = json.dumps(SAMPLES[names[route.message]][which]).encode()
             answer = await bus.ask(route.subject("wattshed", name), request, None, 30)
@@ -85,7 +85,7 @@ async def test_a_real_cell_answers_each_example_within_the_contract(start, clien
 def test_the_public_names_are_these():
     """Add a name with care, and never take one away."""
     clients = "BusOptions Client subject_token"
-    errors = "Denied InvalidRequest Unavailable WattshedError"
+    errors = "Denied InvalidRequest LedgerRewound Unavailable WattshedError"
     requests = (
         "AdoptedCard AdoptedReplica AdoptedShard Adoption Budget Facility Hold Reading Workload"
     )

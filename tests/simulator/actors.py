@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from tests.simulator.network import Store
 from tests.support.engine import START
 from wattshed import Client, Hold, InvalidRequest, Unavailable, Workload, subjects
+from wattshed._store.entries import encode
 from wattshed._store.facility import CHANGES, Change, FacilityState, stored_hold
-from wattshed._store.journal import Journal, encode
+from wattshed._store.journal import Journal
 from wattshed.messages import Confirm, Draw, Draws
 
 _CREATED = datetime.fromtimestamp(START, UTC)

@@ -10,7 +10,7 @@ from tests.support.engine import START
 from wattshed import Unavailable, WattshedError
 from wattshed.messages.inventory import HEARTBEAT_SECONDS
 from wattshed_services.allocator.leadership import Candidate
-from wattshed_services.allocator.work import Work
+from wattshed_services.allocator.work import Room, Work
 
 
 class Allocator(Process):
@@ -30,6 +30,20 @@ class Allocator(Process):
 
     def wall_time(self):
         return START + asyncio.get_running_loop().time()
+
+    @property
+    def room(self):
+        return self._cell.room
+
+    async def watch_room(self):
+        await asyncio.Event().wait()
+
+    async def aside(self, job):
+        rng = self._cell.network.rng
+        await asyncio.sleep(rng.uniform(0, 0.1))
+        result = job()
+        await asyncio.sleep(rng.choice([0, 0, 0.1, 4]))
+        return result
 
     @contextlib.asynccontextmanager
     async def attending(self, intake):
@@ -66,6 +80,7 @@ class Cell:
         self.facility = Stream(self.witness.facility_stored)
         self.inventories = {inventory.node: inventory for inventory in inventories}
         self.silent = set()
+        self.room = Room()
         self.allocators = []
         self.started = []
 

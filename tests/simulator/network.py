@@ -42,27 +42,37 @@ class Stream:
     """What the server holds of one journal. `stored` hears of each entry as it is stored."""
 
     def __init__(self, stored, fenced=True):
-        self.entries, self.parts = {}, {}
-        self.last = self.last_part = self.mark = 0
+        self.entries, self.banks = {}, ({}, {})
+        self.last, self.last_parts, self.mark = 0, [0, 0], 0
         self._stored, self._fenced = stored, fenced
 
     def append(self, data, after, mark):
         if self._fenced and after != self.last:
             return False
         self.last += 1
+        if mark:
+            self.entries, self.mark = {}, self.last
         self.entries[self.last] = data
-        self.mark = self.last if mark else self.mark
         self._stored(data)
         return True
 
-    def put_part(self, data):
-        self.last_part += 1
-        self.parts[self.last_part] = data
-        return self.last_part
+    def put_part(self, bank, data, after, first):
+        if after != self.last_parts[bank]:
+            return False
+        if first:
+            self.banks[bank].clear()
+        self.last_parts[bank] += 1
+        self.banks[bank][after + 1] = data
+        return True
 
-    def purge(self, first_entry, first_part):
-        self.entries = {n: data for n, data in self.entries.items() if n >= first_entry}
-        self.parts = {n: data for n, data in self.parts.items() if n >= first_part}
+    def get_part(self, bank, number):
+        return self.banks[bank].get(self.last_parts[bank] if number is None else number)
+
+    def lose_the_start(self, rng):
+        """As a server does that replays a purge wrongly."""
+        held = rng.choice([self.entries, *self.banks])
+        for number in sorted(held)[: rng.randint(1, 3)]:
+            del held[number]
 
 
 class Store:
@@ -89,11 +99,11 @@ class Store:
     async def last_mark(self):
         return await self._call(lambda: self._stream.entries.get(self._stream.mark))
 
-    async def put_part(self, data):
-        return await self._call(self._stream.put_part, data)
+    async def open_bank(self, bank):
+        return await self._call(lambda: self._stream.last_parts[bank])
 
-    async def get_part(self, number):
-        return await self._call(lambda: self._stream.parts.get(number))
+    async def put_part(self, *part, first):
+        return await self._call(self._stream.put_part, *part, first)
 
-    async def purge(self, first_entry, first_part):
-        await self._call(self._stream.purge, first_entry, first_part)
+    async def get_part(self, bank, number):
+        return await self._call(self._stream.get_part, bank, number)

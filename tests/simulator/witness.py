@@ -3,8 +3,8 @@
 from collections import Counter
 
 from tests.support.audit import Audit
+from wattshed._store.entries import decode_entry
 from wattshed._store.facility import CHANGES, FacilityState
-from wattshed._store.journal import decode_entry
 from wattshed_services.allocator.engine.records import RECORDS, Epoch, FacilitySeen
 
 

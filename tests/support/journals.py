@@ -5,8 +5,9 @@ import itertools
 import msgspec
 
 from tests.support.waiting import eventually
+from wattshed._store.entries import encode
 from wattshed._store.jetstream import LEDGER, JetStreamStore
-from wattshed._store.journal import Journal, encode
+from wattshed._store.journal import Journal
 
 _writers = itertools.count()
 
@@ -27,14 +28,17 @@ class ListJournal:
 
         return (await eventually(caught_up, 60))[0]
 
-    async def write(self, *records, snapshot=None):
-        await self.journal.append(map(encode, records), snapshot)
+    async def write(self, *records):
+        await self.journal.append([encode(record) for record in records])
         self.records += records
 
-    async def store_snapshot(self):
-        return await self.journal.store_snapshot(self.records, self.journal.sequence)
+    async def draft(self):
+        """A snapshot that is stored, and not yet named."""
+        draft = await self.journal.open_draft()
+        await self.write()
+        self.journal.pin(draft)
+        await draft.write(map(encode, self.records))
+        return draft
 
     async def compact(self):
-        snapshot = await self.store_snapshot()
-        await self.write(snapshot=snapshot)
-        await self.journal.purge(snapshot)
+        await self.journal.compact(self.records)

@@ -10,8 +10,9 @@ from tests.support.jetstream import fill_store, stream_api
 from tests.support.journals import ListJournal
 from wattshed import Unavailable
 from wattshed._store import backup
+from wattshed._store.entries import LostSlot
 from wattshed._store.jetstream import FACILITY, LEDGER
-from wattshed._store.journal import Journal, LostSlot
+from wattshed._store.journal import Journal
 
 LEDGER_RECORDS = [bytes([i]) * 200_000 for i in range(3)] + [{"after": "the snapshot"}]
 FACILITY_RECORDS = ["a hold", 7]

@@ -1,24 +1,31 @@
 """The allocator's copy of the facility, read from the facility's own journal."""
 
+from wattshed._store.entries import Store
 from wattshed._store.facility import CHANGES, FacilityState
-from wattshed._store.journal import Journal, Store
+from wattshed._store.journal import Journal
+from wattshed._store.upkeep import Upkeep
 from wattshed.errors import Unavailable
 
 
 class FacilityFeed:
     """It needs no facility service to be up, so a restart never loses a hold."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, name: str) -> None:
         self.state = FacilityState()
-        self._journal = Journal(store, CHANGES, writer="")
+        self._journal = Journal(store, CHANGES, name)
+        self._upkeep = Upkeep(self._journal, self.state)
 
     async def catch_up(self) -> None:
         await self._journal.catch_up(self.state.apply, self.state.reset)
+
+    async def keep_up(self) -> None:
+        """Ours may be the only whole copy left, so the leader mends the journal too."""
+        await self._upkeep.run_once()
 
     def require(self, revision: int) -> None:
         """Deciding on an older facility than the ledger has confirmed could pass a hold."""
         if self.state.revision < revision:
             raise Unavailable(
                 f"the ledger has confirmed facility revision {revision}, but only "
-                f"{self.state.revision} is stored; if this lasts, restore from a backup"
+                f"{self.state.revision} is stored; if this lasts, see `wattshed recover`"
             )

@@ -8,8 +8,11 @@ import asyncio
 import contextlib
 from itertools import count
 
+from msgspec.structs import replace
+
 from wattshed._runtime.logs import get_logger
-from wattshed._store.journal import Journal, LostSlot, Store
+from wattshed._store.entries import LostSlot, Store
+from wattshed._store.journal import Journal
 from wattshed.errors import Unavailable, WattshedError
 from wattshed.messages import Inventory
 from wattshed_services.allocator.engine.records import RECORDS, Epoch, Record, encode
@@ -32,15 +35,24 @@ class Candidate:
 
     def __init__(self, ledger: Store, facility: Store, world: World, name: str) -> None:
         self._store = ledger
-        self._facility = FacilityFeed(facility)
+        self._facility = FacilityFeed(facility, name)
         self._world = world
         self._name = name
         self._clock = asyncio.get_running_loop().time
         self._heartbeats = Heartbeats(self._clock())
         self.state = State()
         self.term: Term | None = None
+        self._journal: Journal[Record] | None = None
+        self._waiting_for: Unavailable | None = None
         self.following = False
         """Whether, as a standby, it has caught up behind a leader that is alive."""
+
+    @property
+    def trouble(self) -> Unavailable | None:
+        """Why this allocator cannot answer, or cannot take over."""
+        if self.term:
+            return self.term.trouble
+        return (self._journal and self._journal.trouble) or self._waiting_for
 
     def hear(self, inventory: Inventory) -> None:
         self._heartbeats.hear(inventory, self._clock())
@@ -55,7 +67,7 @@ class Candidate:
             # What a lost term decided but never stored must not live on, so all is read afresh.
             self._reset()
             seed = f"{self._name}/{attempt}"
-            journal = Journal(self._store, RECORDS, seed)
+            journal = self._journal = Journal(self._store, RECORDS, seed)
             await self._stand_by(journal)
             await self._lead(journal, seed)
 
@@ -67,7 +79,7 @@ class Candidate:
 
     async def _stand_by(self, journal: Journal[Record]) -> None:
         """Return as the leader."""
-        moved_at, told = self._clock(), ""
+        moved_at = self._clock()
         while True:
             before = journal.sequence
             try:
@@ -77,10 +89,11 @@ class Candidate:
             except Unavailable as error:
                 # The leader cannot append while the store is down either: that is not its death.
                 moved_at, self.following = self._clock(), False
-                if error.message != told:
+                if not self._waiting_for or error.message != self._waiting_for.message:
                     log.warning("waiting for the ledger", cause=error.message)
-                told = error.message
+                self._waiting_for = error
             else:
+                self._waiting_for = None
                 if journal.sequence != before:
                     moved_at, self.following = self._clock(), before > 0
                 # A change that keeps us busy keeps the leader as busy, which is no silence.
@@ -101,7 +114,8 @@ class Candidate:
 
     async def _claim(self, journal: Journal[Record]) -> bool:
         self.following = False
-        epoch = Epoch(self.state.epoch.number + 1)
+        last = self.state.epoch
+        epoch = Epoch(last.number + 1, False, last.ledger or self._name[:12], last.paused)
         try:
             await journal.append([encode(epoch)])
         except LostSlot:
@@ -131,15 +145,15 @@ class Candidate:
                 "the allocator failed on this request; its log has the cause"
             )
             await self._world.deliver([work], journal.sequence, 0)
-            await self._resign(journal, epoch)
+            await self._resign(journal)
         except asyncio.CancelledError:
-            await self._resign(journal, epoch)
+            await self._resign(journal)
             raise
         finally:
             self.term = None
 
-    async def _resign(self, journal: Journal[Record], epoch: int) -> None:
+    async def _resign(self, journal: Journal[Record]) -> None:
         """Spare the next leader its wait."""
         with contextlib.suppress(LostSlot, TimeoutError):
             async with asyncio.timeout(_RESIGN_SECONDS):
-                await journal.append([encode(Epoch(epoch, resigned=True))])
+                await journal.append([encode(replace(self.state.epoch, resigned=True))])

@@ -1,12 +1,16 @@
 """Group commit: one append is in flight, and the next holds all that was decided meanwhile."""
 
 import asyncio
+import contextlib
 
 from wattshed._runtime.logs import get_logger
 from wattshed._runtime.service import race
-from wattshed._store.journal import Journal, Snapshot, batches
+from wattshed._store.entries import batches
+from wattshed._store.journal import Journal
+from wattshed._store.scrub import SCRUB_SECONDS, Scrub
+from wattshed._store.snapshots import Draft
 from wattshed.errors import Unavailable
-from wattshed_services.allocator.engine.records import Record
+from wattshed_services.allocator.engine.records import Record, encode
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.allocator.work import Work, World
 
@@ -15,6 +19,7 @@ log = get_logger(__name__)
 LEAST_BACKLOG = 2_000
 """A snapshot is due once the backlog is past this, and past a quarter of the state's weight."""
 
+_BACKLOG_WHEN_SHORT = 100
 _STALLED_SECONDS = 1.0
 _SNAPSHOT_RETRY_SECONDS = 5.0
 
@@ -30,10 +35,13 @@ class Ledger:
         self._waiting: list[Work] = []
         self._wake = asyncio.Event()
         self._appending_since: float | None = None
-        self._captured: asyncio.Queue[tuple[list[Record], int]] = asyncio.Queue(1)
-        self._snapshotting = False
-        self._to_name: Snapshot | None = None
-        self._named = asyncio.Event()
+        self._snapshot_wanted = asyncio.Event()
+        self._to_capture: Draft | None = None
+        self._captured: asyncio.Queue[list[Record]] = asyncio.Queue(1)
+        self.state_in_use = False
+        """While this is set, the state may be changing in another thread."""
+        self.fault: str | None = None
+        """Why what is stored would not replay, until a new snapshot has replaced it."""
 
     @property
     def depth(self) -> int:
@@ -50,49 +58,72 @@ class Ledger:
         self._wake.set()
 
     async def run(self) -> None:
-        await race(self._commit(), self._compact())
+        await race(self._commit(), self._compact(), self._scrub())
 
     async def _commit(self) -> None:
         while True:
             await self._wake.wait()
             self._wake.clear()
             done, self._waiting = self._waiting, []
+            draft = None if self.state_in_use else self._to_capture
             # Right now the state is exactly the ledger plus this batch.
-            captured = self._state.snapshot() if self._snapshot_due() else None
+            captured = self._state.snapshot() if draft else []
             started = self._clock()
             await self._append([record for work in done for record in work.output.records])
-            if captured is not None:
-                self._snapshotting = True
-                self._captured.put_nowait((captured, self._journal.sequence))
+            if draft:
+                self._to_capture = None
+                self._journal.pin(draft)
+                self._captured.put_nowait(captured)
+            elif self._snapshot_due():
+                self._snapshot_wanted.set()
+            del captured
+            for work in done:
+                work.stored = True
             await self._world.deliver(done, self._journal.sequence, self._clock() - started)
 
     async def _append(self, records: list[bytes]) -> None:
         for batch in batches(records, self._journal.room):
-            snapshot, self._to_name = self._to_name, None
             self._appending_since = self._clock()
-            await self._journal.append(batch, snapshot)
-            if snapshot:
-                self._named.set()
+            await self._journal.append(batch)
         self._appending_since = None
 
     def _snapshot_due(self) -> bool:
         backlog = self._journal.backlog
-        return (
-            not self._snapshotting and backlog > LEAST_BACKLOG and backlog > self._state.weight / 4
-        )
+        if self._world.room.wants_snapshot and backlog > _BACKLOG_WHEN_SHORT:
+            return backlog > self._state.weight / 16
+        return backlog > LEAST_BACKLOG and backlog > self._state.weight / 4
 
     async def _compact(self) -> None:
         while True:
-            records, sequence = await self._captured.get()
+            await self._snapshot_wanted.wait()
             try:
-                self._named.clear()
-                snapshot = self._to_name = await self._journal.store_snapshot(records, sequence)
-                self._wake.set()
-                await self._named.wait()
-                await self._journal.purge(snapshot)
-                log.info("snapshot", sequence=sequence, records=len(records))
+                await self._take_snapshot()
             except Unavailable as error:
                 log.warning("the snapshot failed, and will be tried again", cause=error.message)
+                self._journal.pin(None)
                 await asyncio.sleep(_SNAPSHOT_RETRY_SECONDS)
-            del records
-            self._snapshotting = False
+            else:
+                self._snapshot_wanted.clear()
+
+    async def _take_snapshot(self) -> None:
+        draft = self._to_capture = await self._journal.open_draft()
+        self._wake.set()
+        records = await self._captured.get()
+        await draft.write(map(encode, records))
+        await self._journal.seal(draft)
+        log.info("snapshot", sequence=self._journal.sequence, records=len(records))
+        if self.fault:
+            log.warning("the ledger is whole again", was=self.fault)
+            self.fault = None
+
+    async def _scrub(self) -> None:
+        scrub = Scrub(self._journal)
+        while True:
+            with contextlib.suppress(Unavailable):
+                if not self.fault and (fault := await scrub.find_fault()):
+                    log.error("the stored ledger would not replay; rewriting it", cause=fault)
+                    self.fault = fault
+                    self._snapshot_wanted.set()
+                elif scrub.outdated:
+                    self._snapshot_wanted.set()
+            await asyncio.sleep(SCRUB_SECONDS)

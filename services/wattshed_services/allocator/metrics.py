@@ -50,7 +50,7 @@ class Tally:
         if work.route is None:
             return
         self._requests[work.route.path].add(seconds)
-        if operation := DECIDING.get(work.route.path):
+        if not work.is_copy and (operation := DECIDING.get(work.route.path)):
             if isinstance(work.reply, WattshedError):
                 self._decisions[operation, "error", work.reply.code] += 1
             elif isinstance(work.reply, Decision) and not work.reply.accepted:
@@ -85,10 +85,14 @@ async def of_leadership(term: Term | None) -> list[Metric]:
         gauge("queue_depth", "Requests that are not yet answered.", term.depth if term else 0),
     ]
     if term:
-        families += _of_the_cell(term.engine.desk)
+        async with term.engine_lock:
+            families += _of_the_cell(term.engine.desk)
+            complete = liveness.roll_called(term.engine.desk)
+        text = "1 while the stored ledger would not replay, and is being rewritten."
+        families.append(gauge("ledger_damaged", text, bool(term.fault)))
         # While nodes are still joining, each page would build the hall anew.
-        if liveness.roll_called(term.engine.desk):
-            families += await of_domains(term.engine.desk)
+        if complete:
+            families += await of_domains(term.engine.desk, term.engine_lock)
     return families
 
 
@@ -105,12 +109,14 @@ def _of_the_cell(desk: Desk) -> list[Metric]:
     return [
         gauge("epoch", "Rises by one with each change of leader.", state.epoch.number),
         gauge("workloads", "Workloads that are placed.", len(state.placements)),
+        gauge("store_filling", "1 while the store is near a limit.", bool(desk.store_warning)),
+        gauge("store_full", "1 while want of storage stops placements.", bool(desk.store_shortage)),
         nodes,
         meters,
     ]
 
 
-async def of_domains(desk: Desk) -> list[Metric]:
+async def of_domains(desk: Desk, lock: asyncio.Lock) -> list[Metric]:
     """Page by page, with decisions in between. A domain's own figures are of one moment."""
     columns = [
         (gauges(f"domain_{name}", text, "domain"), read)
@@ -119,7 +125,8 @@ async def of_domains(desk: Desk) -> list[Metric]:
     after: str | None = ""  # None would also ask for the warnings, which look at every node
     while after is not None:
         await asyncio.sleep(0)
-        page = listings.domains(desk, Listing(after, _DOMAINS_IN_A_TURN))
+        async with lock:
+            page = listings.domains(desk, Listing(after, _DOMAINS_IN_A_TURN))
         for family, read in columns:
             for domain in page.items:
                 if (value := read(domain)) is not None:

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import time
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 from opentelemetry.trace import INVALID_SPAN, Span
@@ -15,15 +15,26 @@ from prometheus_client import Metric
 from wattshed import subjects
 from wattshed._runtime import traces
 from wattshed._runtime.bus import Bus, Delivery
-from wattshed._runtime.service import race
-from wattshed._store.jetstream import FACILITY, LEDGER, JetStreamStore, warn_if_unsynced
+from wattshed._runtime.diagnosis import answer_diagnoses
+from wattshed._runtime.service import in_a_thread, race
+from wattshed._store.jetstream import (
+    FACILITY,
+    LEDGER,
+    JetStreamStore,
+    reaches_the_store,
+    warn_if_unsynced,
+)
+from wattshed._store.reserve import Reserve
 from wattshed.errors import InvalidRequest, Unavailable
 from wattshed.messages import Event, Inventory, RollCall
 from wattshed.subjects import Route
 from wattshed_services.allocator import metrics, reporting
 from wattshed_services.allocator.engine.machine import HANDLERS
 from wattshed_services.allocator.leadership import Candidate
-from wattshed_services.allocator.work import Intake, Work
+from wattshed_services.allocator.storage import StorageWatch
+from wattshed_services.allocator.work import Intake, Room, Work
+
+T = TypeVar("T")
 
 _READY_POLL_SECONDS = 0.05
 
@@ -46,21 +57,35 @@ class Allocator:
         self._tally = metrics.Tally()
         self._recorded: set[Span] = set()
         """The spans of unanswered requests, where spans are recorded."""
-        stores = JetStreamStore(bus, LEDGER), JetStreamStore(bus, FACILITY)
+        reserve = Reserve(bus)
+        stores = JetStreamStore(bus, LEDGER, reserve), JetStreamStore(bus, FACILITY, reserve)
+        self._storage = StorageWatch(bus, reserve, stores)
         self.candidate = Candidate(*stores, world=self, name=uuid.uuid4().hex)
 
     async def run(self) -> None:
         warn_if_unsynced(self._bus)
+        self._bus.quorum_test = reaches_the_store
         self._bus.on_reconnect.append(self.candidate.reconnected)
         async with self._bus.listen(subjects.INVENTORY, self._hear):
             await self.call_roll()
-            await race(self.candidate.run(), self._watch_readiness())
+            diagnoses = answer_diagnoses(self._bus, "allocator", lambda: self.candidate.trouble)
+            await race(self.candidate.run(), self._watch_readiness(), diagnoses)
 
     async def metrics(self) -> list[Metric]:
         return self._tally.families() + await metrics.of_leadership(self.candidate.term)
 
     def wall_time(self) -> float:
         return time.time()
+
+    @property
+    def room(self) -> Room:
+        return self._storage.room
+
+    async def aside(self, job: Callable[[], T]) -> T:
+        return await in_a_thread(job)
+
+    async def watch_room(self) -> None:
+        await self._storage.run()
 
     @contextlib.asynccontextmanager
     async def attending(self, intake: Intake) -> AsyncIterator[None]:

@@ -1,12 +1,14 @@
 """What passes between a leader and the world: the bus in a service, or a simulator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from wattshed.subjects import Route
 from wattshed_services.allocator.engine.handlers.desk import Output
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
@@ -22,6 +24,19 @@ class Work:
     ticket: Any = None
     reply: object = None
     output: Output = field(default_factory=Output)
+    long: bool = False
+    copies: list["Work"] = field(default_factory=list)
+    """Retries that wait for this reply."""
+    is_copy: bool = False
+    stored: bool = False
+
+
+class Room(NamedTuple):
+    """The room in the store. In a `shortage` nothing new is placed, so that the rest goes on."""
+
+    warning: str | None = None
+    shortage: str | None = None
+    wants_snapshot: bool = False
 
 
 class Intake(Protocol):
@@ -31,6 +46,15 @@ class Intake(Protocol):
 
 class World(Protocol):
     def wall_time(self) -> float: ...
+
+    @property
+    def room(self) -> Room: ...
+
+    async def watch_room(self) -> None:
+        """Keep `room` current, for as long as a term lasts."""
+
+    async def aside(self, job: Callable[[], T]) -> T:
+        """Run a long computation so that the event loop goes on."""
 
     def attending(self, intake: Intake) -> AbstractAsyncContextManager[None]:
         """While this lasts, requests go to `intake`."""

@@ -75,10 +75,14 @@ def release(remote: Remote, name: Name, output: Output = "table") -> None:
 def workloads(
     remote: Remote,
     owner: Annotated[str | None, Option(metavar="NAME", help="Only this controller's.")] = None,
+    while_paused: Annotated[
+        bool, Option("--while-paused", help="Also list a cell that is paused after a restore.")
+    ] = False,
     output: Output = "table",
 ) -> None:
     """List the workloads that are placed."""
-    show(output, remote.call(lambda client: client.workloads(owner)), print_workloads)
+    listed = remote.call(lambda client: client.workloads(owner, while_paused=while_paused))
+    show(output, listed, print_workloads)
 
 
 @on_bus

@@ -9,20 +9,27 @@ import contextlib
 import uuid
 from collections.abc import AsyncIterator, Callable
 
+from wattshed._store.entries import LostSlot, Store, encode
 from wattshed._store.facility import CHANGES, Change, FacilityState
-from wattshed._store.journal import Journal, LostSlot, Store, encode
+from wattshed._store.journal import Journal
+from wattshed._store.upkeep import Upkeep
 from wattshed.errors import InvalidRequest, Unavailable
 from wattshed_services.facility.changes import Outcome
 
 PATIENCE_SECONDS = 10.0
-SNAPSHOT_BACKLOG = 500
+_TROUBLE_SECONDS = 1.1
 
 
 class Revisions:
     def __init__(self, store: Store) -> None:
         self._state = FacilityState()
         self._journal = Journal(store, CHANGES, f"facility-{uuid.uuid4().hex}")
+        self._upkeep = Upkeep(self._journal, self._state)
         self._lock = asyncio.Lock()
+
+    @property
+    def trouble(self) -> Unavailable | None:
+        return self._journal.trouble
 
     async def load(self) -> None:
         async with self._turn():
@@ -39,29 +46,34 @@ class Revisions:
                         await self._append(outcome.change)
                     return self._state.revision, outcome
 
-    async def compact(self) -> None:
-        """Put a snapshot in place of the journal, if that has grown long."""
-        if self._journal.backlog < SNAPSHOT_BACKLOG:
-            return
+    async def keep_up(self) -> None:
+        """Put a snapshot in place of the journal, if that has grown long or is damaged."""
         async with self._turn():
-            journal = self._journal
-            snapshot = await journal.store_snapshot(self._state.snapshot(), journal.sequence)
-            # Whoever took the slot has the same backlog, and will try next.
-            with contextlib.suppress(LostSlot):
-                await journal.append([], snapshot)
-                await journal.purge(snapshot)
+            await self._upkeep.run_once()
 
     @contextlib.asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
         # An append that is given up may land later. The next catch-up reads it like any other.
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS), self._lock:
-                yield
+            async with asyncio.timeout(PATIENCE_SECONDS) as patience:
+                watch = asyncio.create_task(self._cut_short(patience))
+                try:
+                    async with self._lock:
+                        yield
+                finally:
+                    watch.cancel()
         except TimeoutError:
-            raise Unavailable(
+            raise self.trouble or Unavailable(
                 f"JetStream has not stored the change in {PATIENCE_SECONDS:g} s, though it still "
                 "may; check that the bus is up and has room, and try again"
             ) from None
+
+    async def _cut_short(self, patience: asyncio.Timeout) -> None:
+        """Where the cause is known, a caller should hear it before its own attempt times out."""
+        while True:
+            await asyncio.sleep(_TROUBLE_SECONDS)
+            if self.trouble and not patience.expired():
+                return patience.reschedule(0)
 
     async def _catch_up(self) -> None:
         await self._journal.catch_up(self._state.apply, self._state.reset)

@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import random
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TypeVar
 
 from wattshed import subjects
-from wattshed._runtime import traces
-from wattshed._runtime.bus import Bus, Delivery
+from wattshed._runtime import diagnosis, traces
+from wattshed._runtime.bus import Bus, Delivery, Unanswered
 from wattshed._runtime.logs import get_logger
-from wattshed._store.jetstream import FACILITY, JetStreamStore
+from wattshed._runtime.service import race
+from wattshed._store.jetstream import FACILITY, JetStreamStore, reaches_the_store
+from wattshed._store.scrub import SCRUB_SECONDS
 from wattshed.errors import Unavailable, WattshedError
 from wattshed.messages import Confirm, Event, Facility, Hold, HoldRef, Labels, Receipt
 from wattshed.subjects import Route
@@ -34,9 +37,15 @@ class FacilityService:
         self.ready = asyncio.Event()
         self._bus = bus
         self._revisions = Revisions(JetStreamStore(bus, FACILITY))
-        self._written = asyncio.Event()
 
     async def run(self) -> None:
+        self._bus.quorum_test = reaches_the_store
+        diagnoses = diagnosis.answer_diagnoses(
+            self._bus, "facility", lambda: self._revisions.trouble
+        )
+        await race(self._serve(), diagnoses)
+
+    async def _serve(self) -> None:
         await self._load()
         async with (
             self._serving(subjects.APPLY, Draft.apply),
@@ -47,7 +56,7 @@ class FacilityService:
             await self._bus.check_subscribed(subjects.LABEL)
             self.ready.set()
             try:
-                await self._keep_compact()
+                await self._keep_up()
             finally:
                 self.ready.clear()
 
@@ -62,14 +71,11 @@ class FacilityService:
                     told = error.message
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _keep_compact(self) -> None:
+    async def _keep_up(self) -> None:
         while True:
-            await self._written.wait()
-            self._written.clear()
-            try:
-                await self._revisions.compact()
-            except Unavailable as error:
-                log.warning("no snapshot until the next change", cause=error.message)
+            await asyncio.sleep(SCRUB_SECONDS * random.uniform(0.5, 1))
+            with contextlib.suppress(Unavailable):  # a request will hear of the cause
+                await self._revisions.keep_up()
 
     def _serving(
         self, route: Route[Request, Receipt], work_out: Callable[[Draft, Request], Outcome]
@@ -81,7 +87,6 @@ class FacilityService:
                 lambda state: work_out(Draft(state, datetime.now(UTC), traceparent), request)
             )
             if outcome.change:
-                self._written.set()
                 await self._announce(_event(request), revision)
             receipt = await self._confirm(revision, deadline)
             return Receipt(revision, receipt.confirmed, outcome.holds, receipt.warnings)
@@ -103,8 +108,14 @@ class FacilityService:
                 busy = error.code in ("starting", "overloaded")
                 if not busy or clock() + _LEAST_CONFIRM_SECONDS > deadline:
                     log.info("stored, not yet confirmed", revision=revision, cause=error.message)
-                    return Receipt(revision, confirmed=False)
+                    return Receipt(revision, confirmed=False, warnings=await self._why(error))
             await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _why(self, error: WattshedError) -> tuple[str, ...]:
+        """What a running allocator says of its silence."""
+        if isinstance(error, Unavailable):
+            error = await diagnosis.explain(self._bus, error, _RETRY_SECONDS)
+        return () if isinstance(error, Unanswered) else (error.message,)
 
 
 def _event(request: Facility | Hold | HoldRef | Labels) -> Event:

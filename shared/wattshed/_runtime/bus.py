@@ -14,11 +14,12 @@ from nats.aio.msg import Msg
 
 from wattshed._input.documents import parse_json
 from wattshed._input.strict import convert
-from wattshed._runtime import traces
+from wattshed._runtime import quorum, traces
 from wattshed._runtime.connection import SUBJECT_BYTES, Connection, NoAnswer
 from wattshed.errors import InvalidRequest, Unavailable, WattshedError, error_for
 from wattshed.messages import ErrorDetail, ErrorReply
 from wattshed.messages._base import checked
+from wattshed.options import BusOptions
 from wattshed.subjects import Route
 
 Message = TypeVar("Message")
@@ -41,6 +42,14 @@ def decode(data: bytes, kind: type[Message]) -> Message:
     return message
 
 
+class Unanswered(Unavailable):
+    """No `service` answered. `diagnosis.explain` may know why."""
+
+    def __init__(self, cause: NoAnswer, service: str) -> None:
+        super().__init__(f"{cause}; is the {service} service running?")
+        self.service = service
+
+
 @dataclass(slots=True)
 class Delivery(Generic[Message]):
     """A message that arrived, and the way to answer it."""
@@ -52,7 +61,22 @@ class Delivery(Generic[Message]):
 
 
 class Bus(Connection):
-    """A connection to one cell."""
+    """A connection to one cell. It leaves a server that fails its `quorum_test`."""
+
+    def __init__(self, options: BusOptions, name: str) -> None:
+        super().__init__(options, name)
+        self.quorum_test: quorum.Test = quorum.hears_the_leader
+        self._staying: asyncio.Task[None] | None = None
+
+    async def open(self, *, wait: bool) -> None:
+        await super().open(wait=wait)
+        self._staying = asyncio.create_task(quorum.stay_with_quorum(self, lambda: self.quorum_test))
+
+    async def close(self) -> None:
+        staying, self._staying = self._staying, None
+        while staying and staying.cancel():
+            await asyncio.wait([staying], timeout=1)
+        await super().close()
 
     async def publish(
         self,
@@ -74,7 +98,7 @@ class Bus(Connection):
             try:
                 answer = await self.ask(subject, encode(message), traces.headers(), timeout)
             except NoAnswer as error:
-                raise Unavailable(f"{error}; is the {route.receiver} service running?") from None
+                raise Unanswered(error, route.receiver) from None
         if answer.data.startswith(b'{"error"'):
             detail = decode(answer.data, ErrorReply).error
             raise error_for(detail.code, detail.message, detail.retry)

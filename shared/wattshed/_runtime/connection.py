@@ -34,6 +34,14 @@ class NoAnswer(Unavailable):
     """The connection is up, and nobody answered."""
 
 
+class NobodyListens(NoAnswer):
+    """The server knows of no subscriber."""
+
+
+class Disconnected(Unavailable):
+    """The connection is down, and is being made again."""
+
+
 class _Question(NamedTuple):
     subject: str
     answer: asyncio.Future[Msg | WattshedError]
@@ -54,6 +62,7 @@ class Connection:
         self.on_reconnect: list[Callable[[], None]] = []
         self.faults: Counter[str] = Counter()
         self._denials: dict[str, Denied] = {}
+        self._optional: set[str] = set()
         self._last_error: Exception | None = None
         self._inbox = ""
         self._listening_for_answers = False
@@ -118,8 +127,12 @@ class Connection:
         if isinstance(answer, WattshedError):
             raise answer
         if answer.headers and answer.headers.get("Status") == "503":
-            raise NoAnswer(f"nothing listens on {subject}")
+            raise NobodyListens(f"nothing listens on {subject}")
         return answer
+
+    def expect_denial(self, subject: str) -> None:
+        """A role need not allow this subject, so a denial of it is no error to log."""
+        self._optional.add(subject.lower())
 
     def denial(self, subject: str) -> Denied | None:
         return self._denials.get(subject.lower())
@@ -195,7 +208,7 @@ class Connection:
 
     def _lost(self) -> WattshedError:
         closed_by = self._refusal(self.nats.last_error) if self.nats.is_closed else None
-        return closed_by or Unavailable(
+        return closed_by or Disconnected(
             f"the connection to the bus at {self.options.address} is down"
         )
 
@@ -221,7 +234,7 @@ class Connection:
 
     def _deny(self, action: str, subject: str) -> None:
         """nats-py reports the subject in lower case."""
-        self.faults["denied"] += 1
+        self.faults["denied"] += subject not in self._optional
         deaf = subject == f"{self._inbox}.*".lower()
         asked = [q for q in self._questions.values() if deaf or q.subject.lower() == subject]
         if deaf:
@@ -233,7 +246,7 @@ class Connection:
             verb = "publish to" if action == "publish" else "subscribe to"
             shown = asked[0].subject if asked else subject
             denied = Denied(f"these credentials may not {verb} {shown}; use a role that may")
-        if not asked and subject not in self._denials:
+        if not asked and subject not in self._denials and subject not in self._optional:
             self._log.error("permission denied", cause=denied.message)
         if len(self._denials) >= _REMEMBERED_DENIALS:
             self._denials.clear()

@@ -1,5 +1,6 @@
 """nats-py's client, with three faults of 2.16 and 2.17 mended. Each has a test that shows it."""
 
+import asyncio
 import re
 from typing import Any
 
@@ -19,6 +20,26 @@ parser.HMSG_RE = _split_as_the_server_does(parser.HMSG_RE)
 
 
 class SturdyClient(Client):
+    @property
+    def is_clustered(self) -> bool:
+        return bool(self._server_info.get("cluster"))
+
+    @property
+    def other_servers(self) -> list[str]:
+        """The `host:port` of each that was given or that the cluster told of, but the present."""
+        return [s.uri.netloc for s in self._server_pool if s is not self._current_server]
+
+    async def move_to(self, address: str) -> None:
+        """Reconnect, to this server first. Subscriptions come along."""
+        self._server_pool.sort(key=lambda server: server.uri.netloc != address)
+        self.options["dont_randomize"] = True
+        try:
+            await self.force_reconnect()
+            if self._reconnection_task:
+                await asyncio.wait([self._reconnection_task])
+        finally:
+            self.options["dont_randomize"] = False
+
     async def close(self) -> None:
         # It would write its buffer to the lost socket, fail, and leave its tasks running.
         if not self.is_connected:

@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import signal
+import threading
 from collections.abc import Callable, Coroutine
-from typing import Any, Protocol
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar
 
 from wattshed._runtime import exporters, logs
 from wattshed._runtime.bus import Bus
@@ -13,6 +15,8 @@ from wattshed.errors import Unavailable
 from wattshed.options import BusOptions
 
 log = logs.get_logger(__name__)
+
+T = TypeVar("T")
 
 
 class Service(Protocol):
@@ -51,6 +55,21 @@ async def race(*jobs: Coroutine[Any, Any, object]) -> None:
         await stop(*tasks)
     for task in done:
         task.result()
+
+
+async def in_a_thread(job: Callable[[], T]) -> T:
+    """Like `asyncio.to_thread`, but a process that is told to stop does not wait for the job."""
+    outcome: Future[T] = Future()
+
+    def work() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(job())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
 
 
 async def _until_signalled(

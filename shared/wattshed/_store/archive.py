@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from wattshed._store.journal import FORMAT
+from wattshed._store.entries import FORMAT
 from wattshed.errors import InvalidRequest
 
 _FIRST_LINE = re.compile(rb"wattshed backup (\d{1,9})\n")

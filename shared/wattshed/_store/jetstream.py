@@ -1,86 +1,49 @@
-"""A journal's store on JetStream: one stream of entries, and one of snapshot parts.
+"""A journal's store on JetStream: one stream of entries, and two of snapshot parts.
 
 It reads by sequence from the stream's leader. Consumers would be faster, but stay silent for many
 seconds after a server restart and leave state behind.
+
+It never purges. A replica of nats-server 2.9.10 that replays its Raft log after a crash repeats
+each purge as if it had been of the whole stream (`applyStreamEntries`, `purgeStreamOp`). A rollup
+is part of a message, so it is replayed with that message or not at all, and it obeys the fence.
 """
 
 import contextlib
-import os
 import time
-from typing import Any
 
-import msgspec
-
-from wattshed._runtime.connection import Connection, NoAnswer
+from wattshed._runtime.connection import Connection
 from wattshed._runtime.logs import get_logger
-from wattshed._store.journal import decode_entry
-from wattshed.errors import InvalidRequest, Unavailable
+from wattshed._store.entries import decode_entry
+from wattshed._store.reserve import Reserve
+from wattshed._store.streams import Info, StoreFull, Stream
+from wattshed.errors import Unavailable
 
 log = get_logger(__name__)
 
 LEDGER = "ledger"
 FACILITY = "facility"
 
-_TIMEOUT_SECONDS = 2.0
 _LAG_SECONDS = 10.0
-_NO_MESSAGE = 10037
-_NO_STREAM = 10059
-_WRONG_LAST_SEQUENCE = 10071
-_NOT_CLUSTERED = 10074
-
-
-class _Error(msgspec.Struct):
-    err_code: int = 0
-    description: str = ""
-
-
-class _Message(msgspec.Struct):
-    seq: int
-    data: bytes = b""
-
-
-class _State(msgspec.Struct):
-    last_seq: int
-
-
-class _Cluster(msgspec.Struct):
-    name: str | None = None
-    leader: str | None = None
-
-
-class _Answer(msgspec.Struct):
-    """The fields that we read from any answer of the JetStream API."""
-
-    error: _Error | None = None
-    seq: int = 0
-    duplicate: bool = False
-    message: _Message | None = None
-    created: str = ""
-    state: _State | None = None
-    cluster: _Cluster | None = None
-
-    def failed(self, code: int) -> bool:
-        return self.error is not None and self.error.err_code == code
-
-    def check(self) -> "_Answer":
-        if self.error:
-            raise Unavailable(f"JetStream says: {self.error.description}")
-        return self
-
-
-_decode = msgspec.json.Decoder(_Answer).decode
 
 
 class JetStreamStore:
-    """The streams `PREFIX_NAME` and `PREFIX_NAME_SNAPSHOTS`, made on first use."""
+    """The streams `PREFIX_NAME`, `PREFIX_NAME_SNAPSHOTS` and `PREFIX_NAME_SNAPSHOTS_B`.
 
-    def __init__(self, bus: Connection, name: str) -> None:
-        prefix = bus.options.prefix
+    They are made on first use. A write that finds the store full spends the cell's `reserve`.
+    """
+
+    def __init__(self, bus: Connection, name: str, reserve: Reserve | None = None) -> None:
+        stem, subject = f"{bus.options.prefix}_{name}", f"{bus.options.prefix}.store.{name}"
         self._bus = bus
-        self._entries = f"{prefix}_{name}".upper()
-        self._parts = f"{self._entries}_SNAPSHOTS"
-        self._subject = f"{prefix}.store.{name}"
-        self._replicas = _wanted_replicas()
+        self._reserve = reserve or Reserve(bus)
+        self._entry, self._mark = f"{subject}.entry", f"{subject}.mark"
+        self._part = (f"{subject}.part", f"{subject}.part_b")
+        self.entries = Stream(bus, stem, self._entry, self._mark)
+        self.banks = (
+            Stream(bus, f"{stem}_snapshots", self._part[0]),
+            Stream(bus, f"{stem}_snapshots_b", self._part[1]),
+        )
+        self._rolls_up: set[Stream] = set()
         self._created = ""
         self._highest = 0
         self._behind_since: float | None = None
@@ -91,55 +54,83 @@ class JetStreamStore:
         return self._bus.max_bytes * 3 // 4 - 1_024
 
     async def append(self, data: bytes, after: int, mark: bool) -> bool:
-        # There is no message id: the sequence already stops a second copy, and a cluster answers
-        # the resend of a rejected append that has an id with a false "duplicate".
-        fence = {"Nats-Expected-Last-Sequence": str(after)}
-        answer = await self._ask(f"{self._subject}.{'mark' if mark else 'entry'}", data, fence)
-        if answer.failed(_WRONG_LAST_SEQUENCE):
-            return False
-        self._highest = max(self._highest, answer.check().seq)
-        return not answer.duplicate and answer.seq == after + 1
+        subject = self._mark if mark else self._entry
+        stored = await self._publish(self.entries, subject, data, after, mark)
+        if stored:
+            self._highest = max(self._highest, after + 1)
+        return stored
 
     async def last(self) -> int:
         known = self._highest
-        answer = await self._api("INFO", self._entries)
-        if answer.failed(_NO_STREAM):
-            # The parts first, so that whoever finds the entries finds both.
-            await self._create(self._parts, "part")
-            answer = await self._create(self._entries, "entry", "mark")
-        cluster = answer.check().cluster
-        if answer.state is None or (cluster and cluster.name and not cluster.leader):
-            raise Unavailable(f"the stream {self._entries} has no leader yet")
-        self._check_not_behind(answer.created, answer.state.last_seq, known)
-        return answer.state.last_seq
+        info = await self._open(self.entries)
+        self._check_not_behind(info.created, info.state.last_seq, known)
+        return info.state.last_seq
 
     async def read(self, sequence: int) -> bytes | None:
-        message = await self._get(self._entries, {"seq": sequence})
+        message = await self.entries.get(seq=sequence)
         return message.data if message else None
 
     async def last_mark(self) -> bytes | None:
-        marks = f"{self._subject}.mark"
-        mark = await self._get(self._entries, {"last_by_subj": marks})
+        mark = await self.entries.get(last_by_subj=self._mark)
         if mark is None or decode_entry(mark.data):
             return mark.data if mark else None
         # A stray message on this subject must not hide the snapshot before it.
         newest, start = None, 1
-        while mark := await self._get(self._entries, {"seq": start, "next_by_subj": marks}):
+        while mark := await self.entries.get(seq=start, next_by_subj=self._mark):
             newest, start = mark.data if decode_entry(mark.data) else newest, mark.seq + 1
         return newest
 
-    async def put_part(self, data: bytes) -> int:
-        return (await self._ask(f"{self._subject}.part", data)).check().seq
+    async def open_bank(self, bank: int) -> int:
+        for stream in (self.entries, self.banks[bank]):
+            info = await self._open(stream)
+            self._rolls_up.discard(stream)
+            if await self._allow_rollups(stream, info):
+                self._rolls_up.add(stream)
+        return info.state.last_seq
 
-    async def get_part(self, number: int) -> bytes | None:
-        message = await self._get(self._parts, {"seq": number})
+    async def put_part(self, bank: int, data: bytes, after: int, first: bool) -> bool:
+        return await self._publish(self.banks[bank], self._part[bank], data, after, first)
+
+    async def get_part(self, bank: int, number: int | None) -> bytes | None:
+        stream = self.banks[bank]
+        if number is None:
+            info = await stream.info()
+            number = info.state.last_seq if info else 0
+        message = await stream.get(seq=number) if number else None
         return message.data if message else None
 
-    async def purge(self, first_entry: int, first_part: int) -> None:
-        for stream, first in ((self._entries, first_entry), (self._parts, first_part)):
-            # To JetStream, a purge "up to 1" is a purge of everything.
-            if first > 1:
-                (await self._api("PURGE", stream, {"seq": first})).check()
+    async def _publish(
+        self, stream: Stream, subject: str, data: bytes, after: int, roll_up: bool
+    ) -> bool:
+        try:
+            return await stream.publish(subject, data, after, roll_up and stream in self._rolls_up)
+        except StoreFull as error:
+            await self._reserve.spend(error)
+            raise
+
+    async def _open(self, stream: Stream) -> Info:
+        if (info := await stream.info()) is None:
+            # A cluster makes a stream only while all its servers are up, so none is left for later.
+            for bank in self.banks if stream is self.entries else ():
+                await self._open(bank)
+            info = await stream.create()
+        if not info.has_quorum:
+            raise Unavailable(
+                f"the stream {stream.name} has no leader that most NATS servers can reach"
+            )
+        return info
+
+    async def _allow_rollups(self, stream: Stream, info: Info) -> bool:
+        """Whether a stream takes rollups. One that an earlier release made is changed to.
+
+        A replica that met a rollup before the new setting would reject it, and part ways with the
+        others. So the setting changes only while all are up, and counts from the next snapshot.
+        """
+        if info.config.get("allow_rollup_hdrs"):
+            return True
+        if info.is_on_every_replica:
+            await stream.update(info.config | {"allow_rollup_hdrs": True})
+        return not info.cluster.replicas
 
     def _check_not_behind(self, created: str, last: int, known: int) -> None:
         """A stream's new leader may answer before it has applied all that was acknowledged.
@@ -149,40 +140,16 @@ class JetStreamStore:
         if last < known and created == self._created:
             self._behind_since = self._behind_since or time.monotonic()
             if time.monotonic() - self._behind_since < _LAG_SECONDS:
-                raise Unavailable(f"the stream {self._entries} is still catching up")
+                raise Unavailable(f"the stream {self.entries.name} is still catching up")
         self._created, self._highest, self._behind_since = created, last, None
 
-    async def _get(self, stream: str, which: dict[str, Any]) -> _Message | None:
-        answer = await self._api("MSG.GET", stream, which)
-        return None if answer.failed(_NO_MESSAGE) else answer.check().message
 
-    async def _create(self, stream: str, *endings: str) -> _Answer:
-        config = {
-            "name": stream,
-            "subjects": [f"{self._subject}.{ending}" for ending in endings],
-            "storage": "file",
-            "discard": "new",
-            "deny_delete": True,
-        }
-        answer = await self._api("CREATE", stream, config | {"num_replicas": self._replicas or 3})
-        if answer.failed(_NOT_CLUSTERED) and not self._replicas:
-            answer = await self._api("CREATE", stream, config | {"num_replicas": 1})
-        return answer.check()
-
-    async def _api(self, verb: str, stream: str, body: dict[str, Any] | None = None) -> _Answer:
-        data = msgspec.json.encode(body) if body else b""
-        return await self._ask(f"$JS.API.STREAM.{verb}.{stream}", data)
-
-    async def _ask(
-        self, subject: str, data: bytes, headers: dict[str, str] | None = None
-    ) -> _Answer:
-        try:
-            answer = await self._bus.ask(subject, data, headers, _TIMEOUT_SECONDS)
-        except NoAnswer as error:
-            raise Unavailable(f"{error}; is JetStream up and enabled?") from None
-        with contextlib.suppress(msgspec.DecodeError, UnicodeError):
-            return _decode(answer.data)
-        raise Unavailable(f"something other than JetStream answers on {subject}; stop it")
+async def reaches_the_store(bus: Connection) -> bool:
+    """The test of a server for those who need JetStream, and may ask it."""
+    with contextlib.suppress(Unavailable):
+        info = await JetStreamStore(bus, LEDGER).entries.info()
+        return info is None or info.has_quorum
+    return False
 
 
 def warn_if_unsynced(bus: Connection) -> None:
@@ -192,11 +159,3 @@ def warn_if_unsynced(bus: Connection) -> None:
             "this nats-server cannot sync each write, so a power loss can lose acknowledged "
             "writes; use 2.10 or newer with sync_interval: always"
         )
-
-
-def _wanted_replicas() -> int | None:
-    """Without `WATTSHED_STREAM_REPLICAS`: three on a cluster, else one."""
-    text = os.environ.get("WATTSHED_STREAM_REPLICAS", "").strip()
-    if text not in ("", *"12345"):
-        raise InvalidRequest(f"WATTSHED_STREAM_REPLICAS: {text!r} is not a number from 1 to 5")
-    return int(text) if text else None

@@ -25,6 +25,7 @@ from wattshed.messages.inventory import Agent, Card, Inventory, RollCall
 from wattshed.messages.power import Draw, Draws, MeterRef, Pushed, Reading
 from wattshed.messages.status import (
     CardStatus,
+    Diagnose,
     DomainStatus,
     Drain,
     FacilityStatus,
@@ -37,6 +38,8 @@ from wattshed.messages.status import (
     NodeStatus,
     Page,
     Removed,
+    Resume,
+    Resumed,
     WorkloadListing,
 )
 from wattshed.messages.workloads import (
@@ -62,6 +65,7 @@ __all__ = [
     "CardStatus",
     "Confirm",
     "Decision",
+    "Diagnose",
     "DomainStatus",
     "Drain",
     "Draw",
@@ -94,6 +98,8 @@ __all__ = [
     "Removed",
     "Replica",
     "ReplicaRef",
+    "Resume",
+    "Resumed",
     "RollCall",
     "Scale",
     "Shard",

@@ -13,10 +13,12 @@ class Event(Report):
     - `node.joined`, `.changed`, `.lost`, `.back`, `.removed`, `.conflict`, with `node:NAME`
     - `meter.stale`, `.fresh`, `.removed`, with the `domain` and the `meter`
     - `facility.applied`, `.held`, `.released`, `.labelled`
+    - `cell.resumed`
     - `beat`, which only repeats the last `number`
 
     An allocator numbers its events from 1 in each `epoch`, so a listener can tell that it missed
-    one. Facility's events have neither.
+    one. Facility's events have neither, nor have those of a paused cell. `ledger` is an id that
+    changes when the cell is restored or wiped.
     """
 
     kind: str
@@ -28,3 +30,4 @@ class Event(Report):
     domain: str | None = None
     meter: str | None = None
     trace_id: str | None = None
+    ledger: str | None = None

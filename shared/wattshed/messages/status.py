@@ -22,7 +22,10 @@ class Listing(Request):
 
 
 class WorkloadListing(Listing):
+    """A paused cell lists only `while_paused`, so that no controller acts on what may be old."""
+
     owner: str | None = None
+    while_paused: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -54,6 +57,23 @@ class NodeRef(Request):
 
     def __post_init__(self) -> None:
         check_given(self, check_name, "node")
+
+
+class Diagnose(Request):
+    """Asks why a `service` does not answer. One that is stuck replies with the error to show."""
+
+    service: str
+
+
+class Resume(Request):
+    """Ends the pause that follows `restore --paused` or `recover`."""
+
+
+class Resumed(Report):
+    """`resumed` is false where the cell was not paused."""
+
+    resumed: bool
+    warnings: tuple[str, ...] = ()
 
 
 class Removed(Report):

@@ -10,6 +10,7 @@ from wattshed.messages import Confirm, Receipt
 from wattshed.subjects import Route
 from wattshed_services.allocator.engine.fleet import LONG_AGO
 from wattshed_services.allocator.engine.handlers import (
+    admission,
     adoption,
     drains,
     listings,
@@ -53,6 +54,7 @@ HANDLERS: dict[Route[Any, Any], Callable[[Desk, Any], Any]] = {
     subjects.DRAW: readings.take,
     subjects.REMOVE_METER: readings.remove_meter,
     subjects.CONFIRM: _confirm,
+    subjects.RESUME: admission.resume,
     subjects.PREVIEW: drains.preview,
     subjects.WORKLOADS: listings.workloads,
     subjects.RECENT: listings.recent,
@@ -92,6 +94,8 @@ class Engine:
     ) -> Reply:
         """The reply. A `WattshedError` says that the request itself changed nothing."""
         self._advance(now, trace_id)
+        if self.state.epoch.paused:
+            admission.refuse_while_paused(route, message)
         reply: Reply = HANDLERS[route](self.desk, message)
         return reply
 
@@ -123,9 +127,8 @@ class Engine:
 
     def restart_clocks(self, now: float) -> None:
         """After we were deaf for a while: nobody else's silence in that time counts."""
-        self.desk.now = self.desk.clocks_from = now
-        for name in self.desk.leases:
-            self.desk.renew(self.state.placements[name])
+        self.desk.now = now
+        self.desk.restart_clocks()
 
     def take(self) -> Output:
         """All that has come out since the last call."""

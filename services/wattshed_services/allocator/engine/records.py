@@ -143,10 +143,15 @@ class Learned(_Stored, frozen=True, tag="learned"):
 
 
 class Epoch(_Stored, frozen=True, tag="epoch"):
-    """A new leader's first record, or with `resigned` a leader's last."""
+    """A new leader's first record, or with `resigned` a leader's last.
+
+    `ledger` is an id that a restore changes. A `paused` cell waits for its operator to resume it.
+    """
 
     number: int
     resigned: bool = False
+    ledger: str = ""
+    paused: bool = False
 
 
 Record = (

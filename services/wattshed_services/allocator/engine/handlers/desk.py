@@ -56,6 +56,9 @@ class Desk:
         self.max_bytes = math.inf
         """The most that a record, a reply or an event may take."""
 
+        self.store_warning: str | None = None
+        self.store_shortage: str | None = None
+
         self.clocks_from = LONG_AGO
         """Nothing settles or is lost sooner than if it had begun at this time."""
         self.grace_from = LONG_AGO
@@ -97,9 +100,11 @@ class Desk:
         meter: str | None = None,
     ) -> None:
         self._events += kind != "beat"
-        time, epoch = datetime.fromtimestamp(self.wall, UTC), self.state.epoch.number
+        time, epoch = datetime.fromtimestamp(self.wall, UTC), self.state.epoch
+        # A watcher follows only numbered events, so it shows nothing of a paused cell.
+        term, number = (None, None) if epoch.paused else (epoch.number, self._events)
         event = Event(
-            kind, time, message, epoch, self._events, decision, domain, meter, self.trace_id
+            kind, time, message, term, number, decision, domain, meter, self.trace_id, epoch.ledger
         )
         self.output.events.append(event)
         if decision:
@@ -108,6 +113,12 @@ class Desk:
     def renew(self, placed: Placed) -> None:
         if placed.spec.lease is not None and not placed.standing.orphaned:
             self.leases[placed.spec.name] = self.now + parse_seconds(placed.spec.lease)
+
+    def restart_clocks(self) -> None:
+        """Nobody's silence until now counts against them."""
+        self.clocks_from = self.now
+        for name in self.leases:
+            self.renew(self.state.placements[name])
 
     def take_uid(self) -> None:
         """Only a booking takes `next_uid`, so that dry runs and refusals change nothing."""

@@ -28,6 +28,8 @@ _RETRY_SECONDS = 0.5
 
 def sweep(desk: Desk) -> None:
     """Advance the workloads that may have something to move, as many as a budget allows."""
+    if desk.state.epoch.paused:
+        return
     if not desk.agenda:
         draining = desk.hall.holds.draining if desk.state.facility.holds else ()
         lost = (node for node in desk.state.nodes.values() if node.state == "lost")

@@ -14,14 +14,24 @@ _NAMES_COMPARED = 2_000
 
 
 def of_facility(desk: Desk) -> tuple[str, ...]:
-    kinds = (_unmatched(desk), _unlocated(desk), _straddling(desk), _silent(desk))
+    kinds = (_of_store(desk), _unmatched(desk), _unlocated(desk), _straddling(desk), _silent(desk))
     return tuple(warning for kind in kinds for warning in _first_few(kind))
 
 
-def of_node(desk: Desk, node: Node) -> Iterator[str]:
+def of_strays(desk: Desk) -> tuple[str, ...]:
+    nodes = desk.state.nodes.values()
+    return tuple(_first_few(f"{node.name} is {w}" for node in nodes for w in _strays(node)))
+
+
+def _strays(node: Node) -> Iterator[str]:
     booked, cards = node.booked_shares(), node.inventory.cards
     if strays := [c.name or c.id for c in cards if c.busy and not c.used and not booked[c.id]]:
         yield f"busy with no placement: {_some(strays)}; adopt what runs there"
+
+
+def of_node(desk: Desk, node: Node) -> Iterator[str]:
+    cards = node.inventory.cards
+    yield from _strays(node)
     if unhealthy := [card.name or card.id for card in cards if not (card.healthy or card.fault)]:
         yield f"unhealthy or gone: {_some(unhealthy)}"
     for fault in dict.fromkeys(card.fault for card in cards if card.fault and not card.healthy):
@@ -37,6 +47,15 @@ def matches_no_node(desk: Desk, what: str, name: str) -> str:
     near = difflib.get_close_matches(name.lower(), alike, n=1, cutoff=0.8)
     fix = f"did you mean {alike[near[0]]}?" if near else "check the name, or label its nodes"
     return f"the {what} on {name} matches no node; {fix}"
+
+
+def _of_store(desk: Desk) -> Iterator[str]:
+    if desk.state.epoch.paused:
+        yield "the cell is paused after a restore, and nothing moves until `wattshed resume`"
+    if desk.store_shortage:
+        yield f"nothing new is placed, since {desk.store_shortage}"
+    elif desk.store_warning:
+        yield desk.store_warning
 
 
 def _unmatched(desk: Desk) -> Iterator[str]:

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Decision, Released, ReplicaRef, Workload, WorkloadRef
 from wattshed_services.allocator.engine.demand import same_request
-from wattshed_services.allocator.engine.handlers import booking, liveness, views
+from wattshed_services.allocator.engine.handlers import admission, booking, liveness, views
 from wattshed_services.allocator.engine.handlers.desk import Desk
 from wattshed_services.allocator.engine.handlers.lineages import named_replica
 from wattshed_services.allocator.engine.records import Changed, Placed, Standing, StoredReplica
@@ -17,7 +17,7 @@ _REQUEST_IDS_KEPT = 8
 def place(desk: Desk, spec: Workload, dry_run: bool = False) -> Decision:
     if repeat := repeated(desk, spec, dry_run):
         return repeat
-    liveness.require_roll_call(desk)
+    (liveness.require_roll_call if dry_run else admission.require_open)(desk)
     found = booking.search(desk, spec, spec.replicas)
     if found.refusal:
         return booking.refuse(desk, spec, found.refusal, dry_run)

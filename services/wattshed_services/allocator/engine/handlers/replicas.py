@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from wattshed import limits
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Decision, ReplicaRef, Scale, Stopped, WorkloadRef
-from wattshed_services.allocator.engine.handlers import booking, lineages, liveness, moves, views
+from wattshed_services.allocator.engine.handlers import admission, booking, lineages, moves, views
 from wattshed_services.allocator.engine.handlers.desk import Desk
 from wattshed_services.allocator.engine.records import Changed, Placed, StoredReplica, Vacancy
 
@@ -44,7 +44,7 @@ def _scale_up(desk: Desk, placed: Placed, more: int, total: int) -> Decision:
         raise InvalidRequest(
             f"replicas: a workload has at most {limits.SHARDS_IN_ALL:,} shards; ask for fewer"
         )
-    liveness.require_roll_call(desk)
+    admission.require_open(desk)
     found = booking.search(desk, spec, more, lineages.siblings(placed))
     added = booking.new_replicas(placed.uid, issued, found)
     change = Changed(spec.name, replace(placed.standing, issued=issued + more), added)
@@ -80,7 +80,7 @@ def replace_one(desk: Desk, ref: ReplicaRef) -> Decision:
     meant = _named(placed, ref.replica) if ref.replica else heads[:1]
     if not meant or meant[0] not in heads:
         return _current(desk, ref.name)
-    liveness.require_roll_call(desk)
+    admission.require_open(desk)
     (old,) = meant
     if misses := moves.move(desk, placed, Vacancy(old.lineage, old.id, "replace"), old).refusal:
         return booking.refuse(desk, placed.spec, misses)
@@ -94,6 +94,8 @@ def renew(desk: Desk, ref: WorkloadRef) -> Decision:
 
 
 def expire_leases(desk: Desk) -> None:
+    if desk.state.epoch.paused:
+        return
     now = desk.now
     for name in [name for name, end in desk.leases.items() if end < now][:_EXPIRED_IN_A_TICK]:
         placed = desk.state.placements[name]

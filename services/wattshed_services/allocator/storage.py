@@ -1,0 +1,176 @@
+"""Watches how much room the store has, and keeps some in hand.
+
+JetStream tells an ordinary account its own limits, but neither the server's `max_file_store` nor
+how full the disk is. The first is learned by asking whether a stream of some size could be made.
+The second is read from `WATTSHED_STORE_DIR`, where the allocator can see the server's disk.
+"""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import Sequence
+
+from wattshed._runtime.connection import Connection
+from wattshed._runtime.logs import get_logger
+from wattshed._store.jetstream import JetStreamStore
+from wattshed._store.reserve import Reserve
+from wattshed._store.streams import Info, StoreFull, Stream, account_of
+from wattshed.errors import Unavailable
+from wattshed.units import format_bytes
+from wattshed_services.allocator.work import Room
+
+log = get_logger(__name__)
+
+LOOK_SECONDS = 2.0
+
+_WARN_AT = 0.8
+_REFUSE_AT = 0.9
+"""Of a stream's own `max_bytes`, which the reserve cannot relieve."""
+_COMPACT_AT = 0.4
+_RESERVE_BYTES = 2 << 20
+"""Besides one snapshot. It is halved until it is an eighth of the store."""
+_LEAST_RESERVE_BYTES = 64 << 10
+_AMPLE_DISK_BYTES = 2 << 30
+_LONGEST_RETRY_SECONDS = 60.0
+
+
+class StorageWatch:
+    def __init__(self, bus: Connection, reserve: Reserve, stores: Sequence[JetStreamStore]) -> None:
+        self._bus = bus
+        self._reserve = reserve
+        self._stores = stores
+        self._probe = Stream(bus, f"{bus.options.prefix}_probe")
+        self._folder = os.environ.get("WATTSHED_STORE_DIR", "")
+        self._seen = Room()
+        self._base_bytes = 0
+        self._limit_at_least = 0
+        self._used = self._set_aside = 0
+        """Bytes on each server: what the account stores, and the `max_bytes` of our streams."""
+        self._refill_at, self._refill_seconds = 0.0, LOOK_SECONDS
+        bus.on_reconnect.append(self._forget_limit)
+
+    @property
+    def room(self) -> Room:
+        """As of the last look, but a reserve that was spent since counts at once."""
+        if cause := self._reserve.spent_on:
+            return Room(cause.message, cause.message, wants_snapshot=True)
+        return self._seen
+
+    async def run(self) -> None:
+        told = Room()
+        while True:
+            with contextlib.suppress(Unavailable):
+                await self._look()
+            room = self.room
+            if room.shortage and not told.shortage:
+                log.error("placing nothing new until the store has room", cause=room.shortage)
+            elif room.warning and not told.warning:
+                log.warning("the store is filling", cause=room.warning)
+            elif told.warning and not room.warning:
+                log.info("the store has room again")
+            told = room
+            await asyncio.sleep(LOOK_SECONDS)
+
+    def _forget_limit(self) -> None:
+        self._limit_at_least = self._base_bytes = 0
+        self._refill_at, self._refill_seconds = 0.0, LOOK_SECONDS
+
+    async def _look(self) -> None:
+        journals = [info for store in self._stores if (info := await store.entries.info())]
+        banks = [info for store in self._stores for b in store.banks if (info := await b.info())]
+        reserve, account = await self._reserve.stream.info(), await account_of(self._bus)
+        ours = [*journals, *banks, *([reserve] if reserve else [])]
+        replicas = max((info.config["num_replicas"] for info in ours), default=1)
+        self._used = max(account.storage // replicas, sum(info.state.bytes for info in ours))
+        self._set_aside = sum(max(info.config["max_bytes"], 0) for info in ours)
+        account_limit = account.limits.max_storage // replicas
+
+        if not self._base_bytes:
+            self._base_bytes = await self._size_reserve(account_limit)
+        size = self._base_bytes + max((info.state.bytes for info in banks), default=0)
+        await self._keep_reserve(size, reserve, account_limit)
+
+        found = [
+            *(_of_stream(info) for info in (*journals, *banks)),
+            self._of_disk(size),
+            await self._of_limit(account_limit),
+        ]
+        self._seen = Room(
+            next((room.warning for room in found if room.warning), None),
+            next((room.shortage for room in found if room.shortage), None),
+            any(room.wants_snapshot for room in found),
+        )
+
+    async def _size_reserve(self, account_limit: int) -> int:
+        size = _RESERVE_BYTES
+        while size > _LEAST_RESERVE_BYTES and not await self._holds(8 * size, account_limit):
+            size //= 2
+        return size
+
+    async def _keep_reserve(self, size: int, present: Info | None, account_limit: int) -> None:
+        now = asyncio.get_running_loop().time()
+        if present and present.state.bytes >= size:
+            self._reserve.spent_on = None
+        elif now >= self._refill_at:
+            # Running into the server's limit costs a cluster an election, so we ask first.
+            missing = size - (present.state.bytes if present else 0)
+            try:
+                if await self._holds(self._used + 2 * missing, account_limit):
+                    await self._reserve.fill(size)
+                    self._refill_seconds = LOOK_SECONDS
+                elif not present and not self._reserve.spent_on:
+                    self._reserve.spent_on = StoreFull("it has no room for Wattshed's reserve")
+            except StoreFull:
+                self._refill_at = now + self._refill_seconds
+                self._refill_seconds = min(2 * self._refill_seconds, _LONGEST_RETRY_SECONDS)
+
+    async def _of_limit(self, account_limit: int) -> Room:
+        needed = int(self._used / _WARN_AT)
+        if needed > self._limit_at_least:
+            await self._holds(4 * needed, account_limit)  # so that a growing store seldom asks
+        if await self._holds(needed, account_limit):
+            return Room()
+        limit = "the account's max_file" if 0 < account_limit < needed else "max_file_store"
+        return Room(
+            f"JetStream holds {format_bytes(self._used)}, over {_WARN_AT:.0%} of {limit}; "
+            "free space or raise the limit",
+            wants_snapshot=True,
+        )
+
+    async def _holds(self, size: int, account_limit: int) -> bool:
+        """Whether the limits let each server store this much in all. True if we cannot tell."""
+        if 0 < account_limit < size:
+            return False
+        # One server compares a new stream with what is set aside, and a cluster also with its use.
+        taken = max(self._set_aside, self._used if self._bus.nats.is_clustered else 0)
+        if size > max(self._limit_at_least, taken):
+            try:
+                await self._probe.create(max_bytes=size - taken, num_replicas=1)
+            except StoreFull:
+                return False
+            except Unavailable as error:
+                log.debug("the server's storage limit is unknown", cause=error.message)
+            await self._probe.delete()
+            self._limit_at_least = size
+        return True
+
+    def _of_disk(self, reserve_bytes: int) -> Room:
+        if not self._folder:
+            return Room()
+        try:
+            disk = shutil.disk_usage(self._folder)
+        except OSError as error:
+            return Room(f"WATTSHED_STORE_DIR cannot be read ({error.strerror}); check the path")
+        if disk.free > min(_AMPLE_DISK_BYTES, disk.total * (1 - _WARN_AT)):
+            return Room()
+        text = f"the disk of {self._folder} has {format_bytes(disk.free)} left; free some"
+        return Room(text, text if disk.free < 2 * reserve_bytes else None, wants_snapshot=True)
+
+
+def _of_stream(info: Info) -> Room:
+    name, most = info.config["name"], info.config["max_bytes"]
+    share = info.state.bytes / most if most > 0 else 0
+    text = f"the stream {name} is at {share:.0%} of its max_bytes; raise that"
+    warning, shortage = (text if share > level else None for level in (_WARN_AT, _REFUSE_AT))
+    return Room(warning, shortage, wants_snapshot=share > _COMPACT_AT)
