@@ -2,13 +2,13 @@
 
 Eight servers run a recorded MLPerf job, and each also draws 500 W that nobody declared. The rack's
 limit leaves 5 kW above the true peak. After each reading, shards of 0.25 to 10 kW are tried, so
-half of them truly fit.
+half of them truly fit. The whole trace comes first, and then its parts before and after a peak.
 """
 
 import csv
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks import data, report
 from wattshed import Budget, Facility, Workload, subjects
@@ -25,26 +25,38 @@ STEP_SECONDS = 2
 NEAR_PEAK = 0.99
 """The window has seen a peak once a reading has come this near to the job's highest."""
 MOST_WRONG = 0.01
+"""The target, for each job and plan, once the window has seen a peak."""
 
 PLANS = {"declared at its peak": 1.0, "declared 20% too low": 0.8, "derived from the cards": None}
 
 
+class Trial(NamedTuple):
+    """One shard that was tried: whether it truly fits, and whether each rule admitted it."""
+
+    after_peak: bool
+    fits: bool
+    wattshed: bool
+    last_reading: bool
+
+
 def run() -> list[str]:
-    rows = []
-    overall: dict[str, Counter[tuple[str, str]]] = defaultdict(Counter)
+    runs: dict[tuple[str, str], list[Trial]] = {}
     for path in sorted(data.folder("hardware/power-traces").glob("*.csv")):
         job = path.stem.removeprefix("mlperf-h100-").removesuffix("-8node")
         draws = list(_rack_draws(path))
         for plan in report.progress(PLANS, job):
-            counts = _replay(draws, PLANS[plan])
-            rows.append([job, plan, *(_rates(counts, rule) for rule in ("ours", "naive", "early"))])
-            overall[plan] += counts
+            runs[job, plan] = list(_replay(draws, PLANS[plan]))
+    before = {key: [t for t in trials if not t.after_peak] for key, trials in runs.items()}
+    after = {key: [t for t in trials if t.after_peak] for key, trials in runs.items()}
     report.console.print("Wrong admissions / needless refusals, of all requests:")
-    report.table(["Job", "Plan", "Wattshed", "Last reading", "Wattshed, before a peak"], rows)
-    wrong = {plan: c["ours", "wrong"] / c["ours", "asked"] for plan, c in overall.items()}
-    for plan, share in wrong.items():
-        report.console.print(f"Over all jobs, {plan}: {share:.2%} wrong admissions")
-    return [f"{plan}: {share:.2%} wrong" for plan, share in wrong.items() if share > MOST_WRONG]
+    for part, shown in (("Whole trace", runs), ("Before a peak", before), ("After a peak", after)):
+        rows = ([*key, f"{len(trials):,}", *_cells(trials)] for key, trials in shown.items())
+        report.table([part, "Plan", "Requests", "Wattshed", "Last reading"], rows)
+    return [
+        f"{job}, {plan}: {wrong:.1%} wrong after a peak, over {MOST_WRONG:.0%}"
+        for (job, plan), trials in after.items()
+        if (wrong := _rates(trials, "wattshed")[0]) > MOST_WRONG
+    ]
 
 
 def _rack_draws(path: Path) -> Iterator[float]:
@@ -61,7 +73,7 @@ def _rack_draws(path: Path) -> Iterator[float]:
         last[node] = watts
 
 
-def _replay(draws: list[float], declared: float | None) -> Counter[tuple[str, str]]:
+def _replay(draws: list[float], declared: float | None) -> Iterator[Trial]:
     peak = max(draws)
     limit = peak + SPARE_WATTS
     h100s = CardSet(count=8, limit_watts=700)
@@ -75,7 +87,6 @@ def _replay(draws: list[float], declared: float | None) -> Counter[tuple[str, st
     engine.handle(subjects.PLACE, Workload("job", shards=NODES, gpus=8, watts=watts), 0)
     engine.handle(subjects.READY, ReplicaRef("job"), 0)
 
-    counts: Counter[tuple[str, str]] = Counter()
     highest = 0.0
     for step, draw in enumerate(draws):
         # The recordings begin with the job already loaded, so its shards have settled.
@@ -83,21 +94,21 @@ def _replay(draws: list[float], declared: float | None) -> Counter[tuple[str, st
         engine.handle(subjects.DRAW, Draws((Draw("rack:r", "meter", draw),)), now)
         highest = max(highest, draw)
         for shard in SHARD_WATTS:
-            ours = engine.handle(
-                subjects.DRY_RUN, Workload("new", cpus=1, watts=shard), now
-            ).accepted
-            rules = {"ours": ours, "naive": draw + shard <= limit}
-            for rule, admitted in (
-                rules if highest >= NEAR_PEAK * peak else {"early": ours}
-            ).items():
-                counts[rule, "asked"] += 1
-                counts[rule, "wrong"] += admitted and shard > SPARE_WATTS
-                counts[rule, "needless"] += not admitted and shard <= SPARE_WATTS
-    return counts
+            decision = engine.handle(subjects.DRY_RUN, Workload("new", cpus=1, watts=shard), now)
+            yield Trial(
+                after_peak=highest >= NEAR_PEAK * peak,
+                fits=shard <= SPARE_WATTS,
+                wattshed=decision.accepted,
+                last_reading=draw + shard <= limit,
+            )
 
 
-def _rates(counts: Counter[tuple[str, str]], rule: str) -> str:
-    asked = counts[rule, "asked"]
-    return (
-        f"{counts[rule, 'wrong'] / asked:.1%} / {counts[rule, 'needless'] / asked:.1%} of {asked:,}"
-    )
+def _rates(trials: list[Trial], rule: str) -> tuple[float, float]:
+    """The shares of the trials that a rule wrongly admitted, and that it needlessly refused."""
+    outcomes = [(getattr(trial, rule), trial.fits) for trial in trials]
+    asked = len(outcomes) or 1
+    return outcomes.count((True, False)) / asked, outcomes.count((False, True)) / asked
+
+
+def _cells(trials: list[Trial]) -> list[str]:
+    return ["{:.1%} / {:.1%}".format(*_rates(trials, r)) for r in ("wattshed", "last_reading")]

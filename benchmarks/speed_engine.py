@@ -18,18 +18,23 @@ from wattshed_services.allocator.engine.machine import Engine
 from wattshed_services.allocator.plan import engine_for
 
 SLICES = 100
+NEW_SHAPES = 1_000
 GANG = Workload("gang", shards=64, gpus=1, cpus=4, keep_within="row")
 
 
 def run() -> list[str]:
     small, large = alibaba.cluster(), alibaba.cluster(copies=10)
-    pods = alibaba.workloads()
+    pods, many_pods = alibaba.workloads(), alibaba.workloads(copies=10)
     report.console.print("  1,213 and 12,130 nodes", style="dim")
-    single, at_scale = _compare((small, pods), (large, alibaba.workloads(copies=10)))
+    single, at_scale = _compare((_engine(small), pods), (_engine(large), many_pods))
+    report.console.print("  the same, for shapes not seen before", style="dim")
+    new, new_at_scale = _compare(_new_shapes(small, pods), _new_shapes(large, many_pods))
     report.console.print("  without and with caps", style="dim")
-    free, under_caps = _compare((located(small), pods), (capped(located(small)), pods))
+    racks = located(small)
+    free, under_caps = _compare((_engine(racks), pods), (_engine(capped(racks)), pods))
     figures = [
         ("a decision at 12,130 nodes, to one at 1,213", at_scale, single, 2.5),
+        ("the same, for a shape not seen before", new_at_scale, new, 3),
         ("a decision under caps and meters, to one without", under_caps, free, 1.5),
     ]
     by_model = located(alibaba.cluster_of(sorted(large.nodes, key=lambda node: node.gpus.model)))
@@ -47,12 +52,21 @@ def run() -> list[str]:
     )
 
 
-def _compare(*runs: tuple[Cluster, Sequence[Workload]]) -> list[float]:
-    """Seconds of processor time for a decision of each run, over its whole trace."""
-    engines = [_engine(cluster) for cluster, _ in runs]
+def _new_shapes(cluster: Cluster, pods: Sequence[Workload]) -> tuple[Engine, list[Workload]]:
+    """An engine halfway through the trace, and the next pods, each with a memory of its own."""
+    engine, half = _engine(cluster), len(pods) // 2
+    for pod in pods[:half]:
+        engine.handle(subjects.PLACE, pod, 0)
+        engine.take()
+    following = enumerate(pods[half : half + NEW_SHAPES], 1)
+    return engine, [replace(pod, memory=pod.memory + extra) for extra, pod in following]
+
+
+def _compare(*runs: tuple[Engine, Sequence[Workload]]) -> list[float]:
+    """Seconds of processor time for a decision of each run, over all of its pods."""
     seconds = [0.0] * len(runs)
     for turn in range(SLICES):
-        for i, (engine, (_, pods)) in enumerate(zip(engines, runs, strict=True)):
+        for i, (engine, pods) in enumerate(runs):
             started = time.process_time()
             for pod in pods[turn * len(pods) // SLICES : (turn + 1) * len(pods) // SLICES]:
                 engine.handle(subjects.PLACE, pod, 0)
