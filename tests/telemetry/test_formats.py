@@ -82,8 +82,8 @@ def test_dcgm_takes_the_best_power_metric_there_is(text, draw):
 @pytest.mark.parametrize(
     ("other", "error"),
     [
-        ('DCGM_FI_DEV_GPU_TEMP{gpu="1",UUID="GPU-b"} 70', "GPU-b has no value"),
-        ('DCGM_FI_DEV_XID_ERRORS{gpu="1",err_msg="fell {off}"} 79', "GPU 1 has no value"),
+        ('DCGM_FI_DEV_GPU_TEMP{gpu="1",UUID="GPU-b"} 70', "no draw is reported by GPU-b"),
+        ('DCGM_FI_DEV_XID_ERRORS{gpu="1",err_msg="fell {off}"} 79', "no draw is reported by GPU 1"),
         ("DCGM_FI_DEV_COUNT 2", "the host has 2 cards, but the exporter reports 1"),
         ('DCGM_FI_DEV_GPU_TEMP{gpu="0"} 70', None),
         ('DCGM_FI_PROF_SM_ACTIVE{gpu="0",UUID="GPU-a",GPU_I_ID="3"} 1', None),
@@ -190,7 +190,7 @@ def test_redfish_resources_read_by_their_schemas(resource, draw):
         ("/Oem/Acme/Spare/Watts", "the sensor is Absent"),
         ("/Oem/Acme/In~1Out/0", "marker"),
         ("/Oem/Acme/In~1Out/2", "has no '2'"),
-        ("/Oem/Acme/In~1Out", "has no value"),
+        ("/Oem/Acme/In~1Out", "no draw is reported"),
         ("/Oem/acme/Total", "has no 'acme'"),
     ],
 )

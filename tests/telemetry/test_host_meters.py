@@ -121,13 +121,19 @@ def lost(_):
 
 
 async def test_the_hosts_cards_are_summed(tmp_path, monkeypatch):
-    with_cards(monkeypatch, drawing(70.5, 0, 300))
-    assert await read_once(tmp_path, kind="cards") == 370.5
+    with_cards(monkeypatch, drawing(70.5, 9, 300))
+    assert await read_once(tmp_path, kind="cards") == 379.5
 
 
 @pytest.mark.parametrize(
     ("source", "cause"),
-    [(drawing(70, None), "card 1"), (drawing(), "no cards"), (lost, "driver is lost")],
+    [
+        (drawing(70, None), "no draw is reported by card 1"),
+        (drawing(70, 0), "card 1 reads 0 W"),
+        (drawing(70, 4294967.295), "card 1 .* a marker"),
+        (drawing(), "no cards"),
+        (lost, "driver is lost"),
+    ],
 )
 async def test_cards_that_cannot_all_be_read_give_no_reading(tmp_path, monkeypatch, source, cause):
     with_cards(monkeypatch, source)

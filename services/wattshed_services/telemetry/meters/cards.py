@@ -4,7 +4,7 @@ from pathlib import Path
 
 from wattshed._hardware.gpus import Gpu, ScanFailed, scan_gpus
 from wattshed_services.telemetry.meters.settings import MeterSettings, Read, Shared
-from wattshed_services.telemetry.meters.values import NoReading, number, total
+from wattshed_services.telemetry.meters.values import CARD, NoReading, Raw
 
 
 class CardsSettings(MeterSettings, kw_only=True):
@@ -29,4 +29,4 @@ def watts_of(gpus: list[Gpu]) -> float:
         raise NoReading("no cards were found; check the driver")
     # Partitions, and an MI250's two dies, each carry the draw of their whole board.
     names = (f"card {gpu.board or index}" for index, gpu in enumerate(gpus))
-    return total({name: number(gpu.draw_watts) for name, gpu in zip(names, gpus, strict=True)})
+    return CARD.total({name: Raw(gpu.draw_watts) for name, gpu in zip(names, gpus, strict=True)})

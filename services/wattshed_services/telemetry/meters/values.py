@@ -34,9 +34,9 @@ class Load:
     may_be_off: bool = False
 
     def watts(self, source: str, raw: Raw) -> float:
-        """Raises `NoReading`, with `source` as the subject of its message."""
-        if (amount := number(raw.value, math.inf)) is None:
-            raise NoReading(f"{source} has no value")
+        """Raises `NoReading`, with a message that names `source`."""
+        if (amount := number(raw.value)) is None:
+            raise NoReading(f"no draw is reported by {source}")
         if amount in _MARKERS:
             raise NoReading(f"{source} reads {amount:.12g}, which is a marker for no reading")
         if (watts := amount * raw.scale) > self.most_watts:
@@ -47,7 +47,10 @@ class Load:
 
     def total(self, parts: Mapping[str, Raw]) -> float:
         """The sum of named parts. With one unknown it is unknown: the rest would pass for all."""
-        return total({name: self.watts(name, raw) for name, raw in parts.items()})
+        watts = sum(self.watts(name, raw) for name, raw in parts.items())
+        if watts > limits.WATTS:
+            raise NoReading(f"the sum is {watts:.3g} W, past belief; check the meter and its scale")
+        return round(watts, 6)
 
 
 CARD = Load("card", 10_000)
@@ -55,7 +58,7 @@ SERVER = Load("server", 1_000_000)  # a Redfish chassis can be a whole rack
 CIRCUIT = Load("circuit", 1_000_000_000, may_be_off=True)
 
 
-def number(value: object, most: float = limits.WATTS) -> float | None:
+def number(value: object, most: float = math.inf) -> float | None:
     """A number as a meter writes it, or None where it is missing, negative or not a number."""
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
@@ -64,13 +67,3 @@ def number(value: object, most: float = limits.WATTS) -> float | None:
     except (ValueError, OverflowError):
         return None
     return abs(amount) if 0 <= amount <= most and math.isfinite(amount) else None
-
-
-def total(parts: Mapping[str, float | None]) -> float:
-    """The sum of named parts. With one unknown it is unknown: the rest would pass for all."""
-    if unknown := [name for name, watts in parts.items() if watts is None]:
-        raise NoReading(f"no draw is reported for {', '.join(unknown[:4])}")
-    watts = sum(filter(None, parts.values()), 0.0)
-    if watts > limits.WATTS:
-        raise NoReading(f"{watts:.3g} W is past belief; check the meter and its scale")
-    return round(watts, 6)
