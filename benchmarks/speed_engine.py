@@ -28,13 +28,17 @@ def run() -> list[str]:
     report.console.print("  1,213 and 12,130 nodes", style="dim")
     single, at_scale = _compare((_engine(small), pods), (_engine(large), many_pods))
     report.console.print("  the same, for shapes not seen before", style="dim")
-    new, new_at_scale = _compare(_new_shapes(small, pods), _new_shapes(large, many_pods))
+    half, half_at_scale = _compare(
+        _new_shapes(small, pods, 0.5), _new_shapes(large, many_pods, 0.5)
+    )
+    empty, empty_at_scale = _compare(_new_shapes(small, pods, 0), _new_shapes(large, many_pods, 0))
     report.console.print("  without and with caps", style="dim")
     racks = located(small)
     free, under_caps = _compare((_engine(racks), pods), (_engine(capped(racks)), pods))
     figures = [
         ("a decision at 12,130 nodes, to one at 1,213", at_scale, single, 2.5),
-        ("the same, for a shape not seen before", new_at_scale, new, 3),
+        ("the same, for a new shape halfway through the trace", half_at_scale, half, 3),
+        ("the same, for a new shape at its start", empty_at_scale, empty, 3),
         ("a decision under caps and meters, to one without", under_caps, free, 1.5),
     ]
     by_model = located(alibaba.cluster_of(sorted(large.nodes, key=lambda node: node.gpus.model)))
@@ -52,13 +56,15 @@ def run() -> list[str]:
     )
 
 
-def _new_shapes(cluster: Cluster, pods: Sequence[Workload]) -> tuple[Engine, list[Workload]]:
-    """An engine halfway through the trace, and the next pods, each with a memory of its own."""
-    engine, half = _engine(cluster), len(pods) // 2
-    for pod in pods[:half]:
+def _new_shapes(
+    cluster: Cluster, pods: Sequence[Workload], part: float
+) -> tuple[Engine, list[Workload]]:
+    """An engine that `part` of the way through the pods, and the next, each of a new shape."""
+    engine, placed = _engine(cluster), int(part * len(pods))
+    for pod in pods[:placed]:
         engine.handle(subjects.PLACE, pod, 0)
         engine.take()
-    following = enumerate(pods[half : half + NEW_SHAPES], 1)
+    following = enumerate(pods[placed : placed + NEW_SHAPES], 1)
     return engine, [replace(pod, memory=pod.memory + extra) for extra, pod in following]
 
 
