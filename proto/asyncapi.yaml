@@ -242,6 +242,22 @@ channels:
     messages:
       Confirm:
         $ref: '#/components/messages/Confirm'
+  cell_resume:
+    address: '{prefix}.v1.cell.resume'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      Resume:
+        $ref: '#/components/messages/Resume'
+  diagnose:
+    address: '{prefix}.v1.diagnose'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      Diagnose:
+        $ref: '#/components/messages/Diagnose'
   event:
     address: '{prefix}.v1.event.{kind}'
     parameters:
@@ -278,6 +294,8 @@ channels:
         $ref: '#/components/messages/HoldPreview'
       DomainStatusPage:
         $ref: '#/components/messages/DomainStatusPage'
+      Resumed:
+        $ref: '#/components/messages/Resumed'
       ErrorReply:
         $ref: '#/components/messages/ErrorReply'
 operations:
@@ -630,6 +648,32 @@ operations:
         $ref: '#/channels/inbox'
       messages:
       - $ref: '#/channels/inbox/messages/Receipt'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  cell_resume:
+    action: receive
+    summary: End the pause after a restore.
+    channel:
+      $ref: '#/channels/cell_resume'
+    tags:
+    - name: allocator
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Resumed'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  diagnose:
+    action: receive
+    summary: Why a service is silent.
+    channel:
+      $ref: '#/channels/diagnose'
+    tags:
+    - name: services
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/ErrorReply'
       - $ref: '#/channels/inbox/messages/ErrorReply'
   event:
     action: send
@@ -1152,6 +1196,44 @@ components:
       examples:
       - payload:
           revision: 1
+    Resume:
+      name: Resume
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Resume'
+      examples:
+      - payload: {}
+    Resumed:
+      name: Resumed
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Resumed'
+      examples:
+      - payload:
+          resumed: true
+    Diagnose:
+      name: Diagnose
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Diagnose'
+      examples:
+      - payload:
+          service: allocator
+    ErrorReply:
+      name: ErrorReply
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/ErrorReply'
+      examples:
+      - payload:
+          error:
+            code: overloaded
+            message: the allocator is overloaded; try again
+            retry: true
     Event:
       name: Event
       traits:
@@ -1199,18 +1281,6 @@ components:
           number: 42
           domain: node:n1
           meter: push
-    ErrorReply:
-      name: ErrorReply
-      traits:
-      - $ref: '#/components/messageTraits/traced'
-      payload:
-        $ref: '#/components/schemas/ErrorReply'
-      examples:
-      - payload:
-          error:
-            code: overloaded
-            message: the allocator is overloaded; try again
-            retry: true
   schemas:
     Workload:
       title: Workload
@@ -1715,6 +1785,8 @@ components:
       - released
     WorkloadListing:
       title: WorkloadListing
+      description: A paused cell lists only `while_paused`, so that no controller acts on what may be
+        old.
       type: object
       properties:
         after:
@@ -1730,6 +1802,9 @@ components:
           - type: string
           - type: 'null'
           default: null
+        while_paused:
+          type: boolean
+          default: false
       required: []
       additionalProperties: false
     DecisionPage:
@@ -1802,12 +1877,16 @@ components:
 
         - `facility.applied`, `.held`, `.released`, `.labelled`
 
+        - `cell.resumed`
+
         - `beat`, which only repeats the last `number`
 
 
         An allocator numbers its events from 1 in each `epoch`, so a listener can tell that it missed
 
-        one. Facility''s events have neither.'
+        one. Facility''s events have neither, nor have those of a paused cell. `ledger` is an id that
+
+        changes when the cell is restored or wiped.'
       type: object
       properties:
         kind:
@@ -1843,6 +1922,11 @@ components:
           - type: 'null'
           default: null
         trace_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        ledger:
           anyOf:
           - type: string
           - type: 'null'
@@ -2772,6 +2856,37 @@ components:
           type: integer
       required:
       - revision
+    Resume:
+      title: Resume
+      description: Ends the pause that follows `restore --paused` or `recover`.
+      type: object
+      properties: {}
+      required: []
+      additionalProperties: false
+    Resumed:
+      title: Resumed
+      description: '`resumed` is false where the cell was not paused.'
+      type: object
+      properties:
+        resumed:
+          type: boolean
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - resumed
+    Diagnose:
+      title: Diagnose
+      description: Asks why a `service` does not answer. One that is stuck replies with the error to show.
+      type: object
+      properties:
+        service:
+          type: string
+      required:
+      - service
+      additionalProperties: false
     ErrorReply:
       title: ErrorReply
       description: The answer to any request that is invalid or cannot be served now.

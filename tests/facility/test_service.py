@@ -5,10 +5,11 @@ import pytest
 from tests.support.waiting import eventually
 from wattshed import Budget, Facility, Hold, InvalidRequest, Receipt, Unavailable, subjects
 from wattshed._runtime.bus import encode
+from wattshed._store import upkeep
 from wattshed._store.facility import CHANGES, FacilityState
 from wattshed._store.jetstream import FACILITY, JetStreamStore
 from wattshed._store.journal import Journal
-from wattshed_services.facility import revisions, service
+from wattshed_services.facility import service
 from wattshed_services.facility.service import FacilityService
 
 
@@ -95,7 +96,7 @@ async def test_a_hold_keeps_the_trace_of_its_request(facility, bus):
 async def test_two_instances_lose_nothing_through_races_and_snapshots(
     start, client, bus, monkeypatch
 ):
-    monkeypatch.setattr(revisions, "SNAPSHOT_BACKLOG", 10)
+    monkeypatch.setattr(upkeep, "SNAPSHOT_BACKLOG", 10)
     for _ in range(2):
         await (await start(FacilityService)).ready.wait()
     receipts = await asyncio.gather(*(client.hold(Hold(f"rack:r{i}")) for i in range(60)))
@@ -117,16 +118,12 @@ async def test_a_change_too_large_to_append_is_refused(facility, client, bus):
     assert (await stored(bus)).revision == 0
 
 
-async def test_a_full_store_gets_an_answer_and_the_service_goes_on(
-    facility, client, bus, monkeypatch
-):
+async def test_a_full_store_gets_an_answer_and_the_service_goes_on(facility, client, bus):
     await client.hold(Hold("rack:r1"))
     streams = bus.nats.jetstream()
     config = (await streams.stream_info("WATTSHED_FACILITY")).config
     await streams.update_stream(config, max_msgs=1)
-    with monkeypatch.context() as patch:
-        patch.setattr(revisions, "PATIENCE_SECONDS", 0.3)
-        with pytest.raises(Unavailable, match="has not stored the change"):
-            await bus.request(subjects.HOLD, Hold("rack:r2"), timeout=10)
+    with pytest.raises(Unavailable, match="the store is full: a stream has reached its own limit"):
+        await bus.request(subjects.HOLD, Hold("rack:r2"), timeout=10)
     await streams.update_stream(config, max_msgs=-1)
     assert (await client.hold(Hold("rack:r3"))).revision == 2

@@ -9,26 +9,11 @@ from tests.support.jetstream import fill_store, stream_api
 from tests.support.journals import ListJournal
 from tests.support.waiting import eventually
 from wattshed import InvalidRequest, Unavailable
-from wattshed._store import jetstream
+from wattshed._store import jetstream, streams
 from wattshed._store.entries import FORMAT, LostSlot, Unreadable, batches, encode
 from wattshed._store.jetstream import JetStreamStore
 
 STREAM = "WATTSHED_LEDGER"
-
-
-@pytest.fixture
-async def bus(connect):
-    return await connect()
-
-
-@pytest.fixture
-def opened(bus):
-    async def opened(**how):
-        journal = ListJournal(bus, **how)
-        await journal.read()
-        return journal
-
-    return opened
 
 
 async def test_a_follower_reads_what_was_appended_in_order(opened):
@@ -86,7 +71,7 @@ async def test_an_append_that_timed_out_and_is_stored_later_counts_once(
     opened, nats_server, monkeypatch
 ):
     writer = await opened()
-    monkeypatch.setattr(jetstream, "_TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(streams, "_TIMEOUT_SECONDS", 0.05)
     nats_server.signal(signal.SIGSTOP)
     await asyncio.to_thread(os.waitpid, nats_server.child.pid, os.WUNTRACED)
     with capture_logs() as logs:
@@ -120,7 +105,7 @@ async def test_a_full_store_holds_an_append_back_until_there_is_room(nats_server
     with capture_logs() as logs:
         append = asyncio.create_task(writer.write("waits"))
         await eventually(lambda: logs)
-    assert "resource" in logs[0]["cause"]
+    assert "has reached its max_file_store" in logs[0]["cause"]
     assert await ListJournal(bus).read() == ["before"]
     await stream_api(bus, "DELETE", "FILLER")
     await append
@@ -131,67 +116,11 @@ async def test_the_largest_append_reads_back(opened):
     writer = await opened()
     largest = bytes(writer.journal.room - 5)
     assert len(encode(largest)) == writer.journal.room
-    await writer.write(largest, snapshot=await writer.store_snapshot())
+    draft = await writer.draft()
+    await writer.write(largest)
+    await writer.journal.seal(draft)
     await writer.compact()
     assert (await opened()).records == [largest]
-
-
-async def test_a_snapshot_stands_for_the_entries_that_are_purged(opened, bus):
-    writer, behind = await opened(), await opened()
-    await writer.write("first")
-    await behind.read()
-    for round_ in range(2):
-        for _ in range(3):
-            await writer.write(bytes([round_]) * 200_000)
-        await writer.compact()
-    await writer.write("last")
-
-    assert (await stream_api(bus, "INFO", STREAM))["state"]["messages"] == 2
-    assert (await stream_api(bus, "INFO", f"{STREAM}_SNAPSHOTS"))["state"]["messages"] == 6
-    assert await behind.read() == (await opened()).records == writer.records
-    assert behind.journal.backlog == writer.journal.backlog == 2
-
-
-async def test_entries_appended_while_a_snapshot_is_stored_are_kept(opened):
-    writer = await opened()
-    await writer.write("in the snapshot")
-    snapshot = await writer.store_snapshot()
-    await writer.write("meanwhile")
-    await writer.write(snapshot=snapshot)
-    await writer.journal.purge(snapshot)
-    assert (await opened()).records == ["in the snapshot", "meanwhile"]
-
-
-async def test_a_deposed_writer_can_neither_name_its_snapshot_nor_purge(opened):
-    deposed = await opened()
-    await deposed.write("a")
-    await deposed.write("b")
-    await (await opened()).write("c")
-    snapshot = await deposed.store_snapshot()
-    with pytest.raises(LostSlot):
-        await deposed.write(snapshot=snapshot)
-    await deposed.journal.purge(snapshot)
-    assert (await opened()).records == ["a", "b", "c"]
-
-
-async def test_a_snapshot_whose_parts_another_writer_purged_is_not_named(opened):
-    slow = await opened()
-    await slow.write("a")
-    overtaken = await slow.store_snapshot()
-    await (await opened()).compact()
-    await slow.read()
-    await slow.write("b", snapshot=overtaken)
-    await slow.journal.purge(overtaken)
-    assert (await opened()).records == ["a", "b"]
-
-
-async def test_a_damaged_snapshot_is_not_loaded(opened, bus):
-    writer = await opened()
-    await writer.write("a")
-    await writer.compact()
-    await stream_api(bus, "PURGE", f"{STREAM}_SNAPSHOTS")
-    with pytest.raises(Unavailable, match="restore from a backup"):
-        await opened()
 
 
 async def test_a_gap_that_no_snapshot_covers_is_never_skipped(opened, bus):
@@ -235,11 +164,10 @@ async def test_a_follower_starts_afresh_on_a_stream_that_was_made_anew(opened, b
 
 async def test_a_stream_leader_that_lags_is_not_believed_at_once(opened, monkeypatch):
     class Lagging(JetStreamStore):
-        async def _api(self, verb, *rest):
-            answer = await super()._api(verb, *rest)
-            if answer.state:
-                answer.state.last_seq = min(answer.state.last_seq, 1)
-            return answer
+        async def _open(self, stream):
+            info = await super()._open(stream)
+            info.state.last_seq = min(info.state.last_seq, 1)
+            return info
 
     follower = await opened(store=Lagging)
     await follower.write("a")

@@ -1,22 +1,31 @@
 """A three-server NATS cluster on loopback, and a few calls to JetStream's own API."""
 
 import json
+from functools import partial
+from itertools import permutations
 
-from tests.support.processes import NatsServer, free_port
+from tests.support.processes import NatsServer
+from tests.support.routes import Route
+from tests.support.waiting import eventually
 
 
 class NatsCluster:
-    def __init__(self, folder):
-        ports = [free_port() for _ in range(3)]
-        routes = ", ".join(f'"nats://127.0.0.1:{port}"' for port in ports)
-        self.servers = {
-            f"s{i}": NatsServer(
-                folder / f"s{i}",
-                f"server_name: s{i}\n"
-                f'cluster {{ name: test, listen: "127.0.0.1:{port}", routes: [{routes}] }}',
-            )
-            for i, port in enumerate(ports)
+    def __init__(self, folder, jetstream=""):
+        names = [f"s{i}" for i in range(3)]
+        self._routes = {
+            (a, b): Route(partial(self._route_port, b)) for a, b in permutations(names, 2)
         }
+        # Servers dial the addresses that they hear of, which must not lead round a cut.
+        self._routes["", ""] = nowhere = Route(lambda: None)
+        self.servers = {}
+        for name in names:
+            routes = [f"nats://{r.address}" for (a, _), r in self._routes.items() if a == name]
+            cluster = (
+                f'name: test, listen: "127.0.0.1:-1", advertise: "{nowhere.address}", '
+                f"routes: {json.dumps(routes)}"
+            )
+            config = f"server_name: {name}\ncluster {{ {cluster} }}"
+            self.servers[name] = NatsServer(folder / name, config, jetstream)
         self.url = ",".join(server.url for server in self.servers.values())
 
     def start(self):
@@ -27,6 +36,24 @@ class NatsCluster:
     def kill(self):
         for server in self.servers.values():
             server.kill()
+        for route in self._routes.values():
+            route.close()
+
+    def cut_off(self, name):
+        """From the other servers. Its clients still reach it."""
+        for ends, route in self._routes.items():
+            if name in ends:
+                route.cut()
+
+    def mend(self):
+        for route in self._routes.values():
+            route.mend()
+
+    def _route_port(self, name):
+        server = self.servers[name]
+        if server.ports and server.child.poll() is None:
+            return int(server.ports["cluster"][0].rpartition(":")[2])
+        return None
 
 
 async def stream_api(bus, verb, stream, **body):
@@ -42,6 +69,18 @@ async def stream_leader(bus, stream):
 async def is_replicated(bus, stream):
     replicas = (await stream_api(bus, "INFO", stream)).get("cluster", {}).get("replicas", ())
     return [replica["current"] for replica in replicas] == [True, True]
+
+
+async def lead_from(bus, stream, server):
+    """Have a stream's leaders step down until this server leads it."""
+
+    async def leads():
+        leader = await stream_leader(bus, stream)
+        if leader not in (None, "", server) and await is_replicated(bus, stream):
+            await stream_api(bus, "LEADER.STEPDOWN", stream)
+        return leader == server
+
+    await eventually(leads, 120)
 
 
 async def fill_store(bus):

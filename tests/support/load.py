@@ -1,6 +1,7 @@
 """Many clients that place and release, and keep their own books of what they were told."""
 
 import asyncio
+import contextlib
 import random
 import time
 from collections import Counter
@@ -41,7 +42,8 @@ class Load:
         self._steps = [0] * clients
         self._last_answer = time.monotonic()
         self._longest_silence = 0
-        self._stopping = False
+        self._going, self._resting = asyncio.Event(), 0
+        self._going.set()
         self._tasks = [asyncio.create_task(self._run(url, number)) for number in range(clients)]
 
     async def progress(self, steps=5):
@@ -49,19 +51,26 @@ class Load:
         goals = [done + steps for done in self._steps]
 
         def reached():
-            for task in self._tasks:
-                if task.done():
-                    task.result()
+            self._check_tasks()
             return all(done >= goal for done, goal in zip(self._steps, goals, strict=True))
 
         await eventually(reached, 90)
         silence, self._longest_silence = self._longest_silence, 0
         return silence
 
-    async def finish(self):
-        """Let each request that is under way get its answer."""
-        self._stopping = True
-        await asyncio.gather(*self._tasks)
+    @contextlib.asynccontextmanager
+    async def at_rest(self):
+        """Each request that is under way gets its answer, and no other is sent."""
+        self._going.clear()
+        await eventually(lambda: self._check_tasks() or self._resting == len(self._tasks), 120)
+        yield
+        self._last_answer = time.monotonic()
+        self._going.set()
+
+    def _check_tasks(self):
+        for task in self._tasks:
+            if task.done():
+                task.result()
 
     async def abandon(self):
         for task in self._tasks:
@@ -71,7 +80,10 @@ class Load:
     async def _run(self, url, number):
         choose, held = random.Random(number).choice, []
         async with Client(url, timeout=120) as client:
-            while not self._stopping:
+            while True:
+                self._resting += 1
+                await self._going.wait()
+                self._resting -= 1
                 if len(held) == KEPT_BY_EACH or (held and choose((True, False, False, False))):
                     await self._release(client, held.pop(0))
                 else:

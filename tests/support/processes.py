@@ -1,5 +1,7 @@
 """Real processes on loopback: nats-server, and the `wattshed` command."""
 
+import contextlib
+import json
 import os
 import shutil
 import signal
@@ -69,12 +71,14 @@ class NatsServer(Process):
         self.folder.mkdir(parents=True, exist_ok=True)
         self.port = free_port()
         self.url = f"nats://127.0.0.1:{self.port}"
+        self.ports = None
         self.configure(config, jetstream)
         binary = os.environ.get("WATTSHED_TEST_NATS_SERVER") or shutil.which(
             "nats-server", path=f"{BIN}{os.pathsep}{os.environ['PATH']}"
         )
         assert binary, "nats-server is missing: run `make setup`"
-        super().__init__([binary, "-c", self.folder / "nats.conf"], self.folder / "nats.log")
+        argv = [binary, "-c", self.folder / "nats.conf", "--ports_file_dir", self.folder]
+        super().__init__(argv, self.folder / "nats.log")
 
     def configure(self, config="", jetstream=""):
         """`WATTSHED_TEST_JETSTREAM` adds to the jetstream block, as in `sync_interval: always`."""
@@ -85,14 +89,15 @@ class NatsServer(Process):
         )
 
     def start(self):
+        """It returns once this very process says that it holds its ports."""
+        self.ports = None
         super().start()
         deadline = time.monotonic() + 30
         while True:
-            try:
-                socket.create_connection(("127.0.0.1", self.port), 1).close()
-            except OSError:
-                assert self.child.poll() is None, self.output()
-                assert time.monotonic() < deadline, self.output()
-                time.sleep(0.01)
-            else:
+            with contextlib.suppress(StopIteration, ValueError):
+                told = next(self.folder.glob(f"*_{self.child.pid}.ports"))
+                self.ports = json.loads(told.read_text())
                 return self
+            assert self.child.poll() is None, self.output()
+            assert time.monotonic() < deadline, self.output()
+            time.sleep(0.01)

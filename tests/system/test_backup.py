@@ -12,10 +12,15 @@ from wattshed import Unavailable
 from wattshed._store import backup
 from wattshed._store.entries import LostSlot
 from wattshed._store.jetstream import FACILITY, LEDGER
-from wattshed._store.journal import Journal
+from wattshed._store.snapshots import Draft
 
 LEDGER_RECORDS = [bytes([i]) * 200_000 for i in range(3)] + [{"after": "the snapshot"}]
 FACILITY_RECORDS = ["a hold", 7]
+
+
+def without_epochs(records):
+    """A restore adds one, for the ledger's new id."""
+    return [record for record in records if not isinstance(record, list)]
 
 
 @pytest.fixture
@@ -27,7 +32,8 @@ def wattshed(nats_server):
 def contents(connect):
     async def contents(prefix):
         bus = await connect(prefix=prefix)
-        return [await ListJournal(bus, name).read() for name in (LEDGER, FACILITY)]
+        ledger, facility = [await ListJournal(bus, name).read() for name in (LEDGER, FACILITY)]
+        return [without_epochs(ledger), facility]
 
     return contents
 
@@ -65,7 +71,7 @@ async def test_the_facility_is_never_behind_the_ledger(
     journals, file, wattshed, contents, monkeypatch
 ):
     ledger, facility = journals
-    read, loop = backup._records, asyncio.get_running_loop()
+    read, loop = backup.replay, asyncio.get_running_loop()
 
     async def change():
         await facility.write("revision 9")
@@ -76,7 +82,7 @@ async def test_the_facility_is_never_behind_the_ledger(
         await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(change(), loop))
         return records
 
-    monkeypatch.setattr(backup, "_records", read_amid_changes)
+    monkeypatch.setattr(backup, "replay", read_amid_changes)
     await wattshed("backup", file)
     await wattshed("restore", file, "--prefix", "copy")
     assert await contents("copy") == [LEDGER_RECORDS, [*FACILITY_RECORDS, "revision 9"]]
@@ -110,21 +116,21 @@ async def test_a_cell_that_is_not_empty_is_left_alone(file, wattshed, connect, c
     assert sorted(await contents("copy")) == [[], ["theirs"]]
 
 
-@pytest.mark.parametrize("failing", [1, 2], ids=[FACILITY, LEDGER])
+@pytest.mark.parametrize("failing", [1, 3], ids=[FACILITY, LEDGER])
 async def test_a_failed_restore_bars_the_cell_until_it_is_repeated(
     file, wattshed, connect, contents, monkeypatch, failing
 ):
     early = ListJournal(await connect(prefix="copy"))
     await early.read()
-    store_snapshot, calls = Journal.store_snapshot, []
+    write, calls = Draft.write, []
 
     async def fail(*snapshot):
-        calls.append(await store_snapshot(*snapshot))
+        calls.append(await write(*snapshot))
         if len(calls) == failing:
             raise Unavailable("the bus went away")
         return calls[-1]
 
-    monkeypatch.setattr(Journal, "store_snapshot", fail)
+    monkeypatch.setattr(Draft, "write", fail)
     done = await wattshed("restore", file, "--prefix", "copy")
     assert (done.status, "unfinished (the bus went away)" in done.err) == (3, True)
     with pytest.raises(LostSlot):
@@ -134,7 +140,7 @@ async def test_a_failed_restore_bars_the_cell_until_it_is_repeated(
 
     assert (await wattshed("restore", file, "--prefix", "copy")).status == 0
     assert await contents("copy") == [LEDGER_RECORDS, FACILITY_RECORDS]
-    assert await early.read() == LEDGER_RECORDS
+    assert without_epochs(await early.read()) == LEDGER_RECORDS
 
 
 async def test_a_restore_into_a_full_store_gives_up(file, wattshed, nats_server, connect, contents):

@@ -79,6 +79,7 @@ async def _gather(bus: Bus, account: Account, fallback: Archive | None) -> tuple
             "have one: make it lead with `nats stream cluster step-down`. Or give --backup FILE",
             "not_found",
         )
+    later = counted(len(found.later), "later record")
     account.source = f"rebuilt from {source} of {_time(snapshot.written)}, and {later}"
     account.missing = [_word(gap) for gap in found.gaps] or ["only the name of the snapshot"]
     return snapshot.records, found.later

@@ -94,7 +94,7 @@ class Cell:
         self.facility = self._shared(Client.facility)
         self.nodes = self._shared(Client.nodes)
         self.meters = self._shared(Client.meters)
-        self.workloads = self._shared(Client.workloads)
+        self.workloads = self._shared(lambda client: client.workloads(while_paused=True))
         self.recent = self._shared(lambda client: client.recent(RECENT_DECISIONS))
         self.pulse = self._shared(lambda client: client.recent(1))
         self._options = options

@@ -1,0 +1,20 @@
+import pytest
+
+from tests.support.journals import ListJournal
+
+
+@pytest.fixture
+async def bus(connect):
+    return await connect()
+
+
+@pytest.fixture
+def opened(bus):
+    """Gives a journal that has read all that is stored."""
+
+    async def opened(**how):
+        journal = ListJournal(bus, **how)
+        await journal.read()
+        return journal
+
+    return opened
