@@ -192,8 +192,32 @@ channels:
       prefix:
         $ref: '#/components/parameters/prefix'
     messages:
+      Apply:
+        $ref: '#/components/messages/Apply'
+  facility_diff:
+    address: '{prefix}.v1.facility.diff'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
       Facility:
         $ref: '#/components/messages/Facility'
+  facility_export:
+    address: '{prefix}.v1.facility.export'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      Export:
+        $ref: '#/components/messages/Export'
+  facility_cap:
+    address: '{prefix}.v1.facility.cap'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      Caps:
+        $ref: '#/components/messages/Caps'
   facility_hold:
     address: '{prefix}.v1.facility.hold'
     parameters:
@@ -290,6 +314,8 @@ channels:
         $ref: '#/components/messages/MeterStatusPage'
       Receipt:
         $ref: '#/components/messages/Receipt'
+      Exported:
+        $ref: '#/components/messages/Exported'
       HoldPreview:
         $ref: '#/components/messages/HoldPreview'
       DomainStatusPage:
@@ -563,6 +589,45 @@ operations:
     summary: Set policy and budgets.
     channel:
       $ref: '#/channels/facility_apply'
+    tags:
+    - name: facility
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Receipt'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  facility_diff:
+    action: receive
+    summary: What an apply would change.
+    channel:
+      $ref: '#/channels/facility_diff'
+    tags:
+    - name: facility
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Receipt'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  facility_export:
+    action: receive
+    summary: What is applied.
+    channel:
+      $ref: '#/channels/facility_export'
+    tags:
+    - name: facility
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Exported'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  facility_cap:
+    action: receive
+    summary: Set some caps, and keep the rest.
+    channel:
+      $ref: '#/channels/facility_cap'
     tags:
     - name: facility
     reply:
@@ -1084,20 +1149,19 @@ components:
       - payload:
           domain: node:n1
           meter: push
-    Facility:
-      name: Facility
+    Apply:
+      name: Apply
       traits:
       - $ref: '#/components/messageTraits/traced'
       payload:
-        $ref: '#/components/schemas/Facility'
+        $ref: '#/components/schemas/Apply'
       examples:
       - payload:
           margin: 0.1
-          on_stale: keep
           budgets:
             rack:r1:
               cap_watts: 30kW
-              other_watts: 500
+          request_id: 5b0c7d1e
     Receipt:
       name: Receipt
       traits:
@@ -1113,6 +1177,68 @@ components:
             domain: rack:r2
             created: '2030-05-01T09:30:00Z'
             reason: cooling
+      - payload:
+          revision: 8
+          confirmed: true
+          changes:
+          - action: removed
+            kind: budget
+            name: rack:r2
+            before:
+              cap_watts: 30kW
+            after: null
+          - action: changed
+            kind: policy
+            name: on_stale
+            before: keep
+            after: ignore
+    Facility:
+      name: Facility
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Facility'
+      examples:
+      - payload:
+          margin: 0.1
+          on_stale: keep
+          budgets:
+            rack:r1:
+              cap_watts: 30kW
+              other_watts: 500
+    Export:
+      name: Export
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Export'
+      examples:
+      - payload: {}
+    Exported:
+      name: Exported
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Exported'
+      examples:
+      - payload:
+          revision: 7
+          facility:
+            on_stale: keep
+            budgets:
+              rack:r1:
+                cap_watts: 30kW
+    Caps:
+      name: Caps
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Caps'
+      examples:
+      - payload:
+          caps:
+            rack:r2: 17.3kW
+            pdu:r2a: 11000
     Hold:
       name: Hold
       traits:
@@ -1139,6 +1265,10 @@ components:
       examples:
       - payload:
           domain: rack:r2
+      - payload:
+          domain: pdu:r3a
+          active: true
+          request_id: 9e41a6f0
     Labels:
       name: Labels
       traits:
@@ -2442,6 +2572,252 @@ components:
       required:
       - domain
       additionalProperties: false
+    Apply:
+      title: Apply
+      description: A facility to apply. A repeat with the same `request_id` gets the first one's receipt.
+      type: object
+      properties:
+        margin:
+          type: number
+          default: 0.1
+        node_watts:
+          anyOf:
+          - type: number
+          - type: string
+          default: 400
+        gpu_watts:
+          anyOf:
+          - type: number
+          - type: string
+          default: 300
+        cpu_core_watts:
+          anyOf:
+          - type: number
+          - type: string
+          default: 5
+        measured_fresh:
+          anyOf:
+          - type: number
+          - type: string
+          default: 2m
+        on_stale:
+          enum:
+          - ignore
+          - keep
+          - refuse
+          default: ignore
+        settle:
+          anyOf:
+          - type: number
+          - type: string
+          default: 5m
+        meter_lag:
+          anyOf:
+          - type: number
+          - type: string
+          default: 30s
+        peak_window:
+          anyOf:
+          - type: number
+          - type: string
+          default: 15m
+        lost_after:
+          anyOf:
+          - type: number
+          - type: string
+          default: 15s
+        replace_after:
+          anyOf:
+          - type: number
+          - type: string
+          default: 1m
+        budgets:
+          type: object
+          additionalProperties:
+            $ref: '#/components/schemas/Budget'
+          default: {}
+        holds:
+          type: array
+          items:
+            $ref: '#/components/schemas/Hold'
+          default: []
+        request_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required: []
+      additionalProperties: false
+    Budget:
+      title: Budget
+      description: '`other_watts` is lasting load that Wattshed does not place: switches, storage.'
+      type: object
+      properties:
+        cap_watts:
+          anyOf:
+          - type: number
+          - type: string
+        other_watts:
+          anyOf:
+          - type: number
+          - type: string
+          default: 0
+        on_stale:
+          anyOf:
+          - enum:
+            - ignore
+            - keep
+            - refuse
+          - type: 'null'
+          default: null
+      required:
+      - cap_watts
+      additionalProperties: false
+    Hold:
+      title: Hold
+      description: 'Stops new placements in a domain; a `drain` also moves what runs there.
+
+
+        A repeat with the same `id` makes no second hold.'
+      type: object
+      properties:
+        domain:
+          type: string
+        reason:
+          type: string
+          default: ''
+        drain:
+          type: boolean
+          default: false
+        who:
+          type: string
+          default: ''
+        from:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - domain
+      additionalProperties: false
+    Receipt:
+      title: Receipt
+      description: 'A change is stored. Once `confirmed`, every later decision honours it.
+
+
+        `holds` are those that the change made or lifted. An apply, new caps and a release list their
+
+        `changes`, removals first, and count in `more_changes` those that did not fit. `changes` is
+
+        null for other requests, and for a repeat that comes after the details were forgotten.'
+      type: object
+      properties:
+        revision:
+          type: integer
+        confirmed:
+          type: boolean
+        holds:
+          type: array
+          items:
+            $ref: '#/components/schemas/HoldStatus'
+          default: []
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+        changes:
+          anyOf:
+          - type: array
+            items:
+              $ref: '#/components/schemas/Difference'
+          - type: 'null'
+          default: null
+        more_changes:
+          type: integer
+          default: 0
+      required:
+      - revision
+      - confirmed
+    HoldStatus:
+      title: HoldStatus
+      description: A stored hold. `source` is `file` where `facility apply` made it.
+      type: object
+      properties:
+        id:
+          type: string
+        domain:
+          type: string
+        created:
+          type: string
+        source:
+          enum:
+          - file
+          - operator
+          default: operator
+        reason:
+          type: string
+          default: ''
+        drain:
+          type: boolean
+          default: false
+        who:
+          type: string
+          default: ''
+        from:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        traceparent:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - id
+      - domain
+      - created
+    Difference:
+      title: Difference
+      description: One budget or hold, by its domain, or one key of the policy, as it was and as it is.
+      type: object
+      properties:
+        action:
+          enum:
+          - added
+          - changed
+          - removed
+        kind:
+          enum:
+          - budget
+          - hold
+          - policy
+        name:
+          type: string
+        before:
+          default: null
+        after:
+          default: null
+      required:
+      - action
+      - kind
+      - name
     Facility:
       title: Facility
       description: Policy, budgets and standing holds. Applying one replaces the one applied before.
@@ -2513,145 +2889,64 @@ components:
           default: []
       required: []
       additionalProperties: false
-    Budget:
-      title: Budget
-      description: '`other_watts` is lasting load that Wattshed does not place: switches, storage.'
+    Export:
+      title: Export
+      description: Asks for the policy, the budgets and the holds that a file made.
       type: object
-      properties:
-        cap_watts:
-          anyOf:
-          - type: number
-          - type: string
-        other_watts:
-          anyOf:
-          - type: number
-          - type: string
-          default: 0
-        on_stale:
-          anyOf:
-          - enum:
-            - ignore
-            - keep
-            - refuse
-          - type: 'null'
-          default: null
-      required:
-      - cap_watts
+      properties: {}
+      required: []
       additionalProperties: false
-    Hold:
-      title: Hold
-      description: 'Stops new placements in a domain; a `drain` also moves what runs there.
-
-
-        A repeat with the same `id` makes no second hold.'
-      type: object
-      properties:
-        domain:
-          type: string
-        reason:
-          type: string
-          default: ''
-        drain:
-          type: boolean
-          default: false
-        who:
-          type: string
-          default: ''
-        from:
-          anyOf:
-          - type: string
-          - type: 'null'
-          default: null
-        until:
-          anyOf:
-          - type: string
-          - type: 'null'
-          default: null
-        id:
-          anyOf:
-          - type: string
-          - type: 'null'
-          default: null
-      required:
-      - domain
-      additionalProperties: false
-    Receipt:
-      title: Receipt
-      description: 'A change is stored. Once `confirmed`, every later decision honours it.
-
-
-        `holds` are those that the change made or lifted.'
+    Exported:
+      title: Exported
+      description: Applying `facility` changes nothing, as long as the facility is at `revision`.
       type: object
       properties:
         revision:
           type: integer
-        confirmed:
-          type: boolean
-        holds:
-          type: array
-          items:
-            $ref: '#/components/schemas/HoldStatus'
-          default: []
-        warnings:
-          type: array
-          items:
-            type: string
-          default: []
+        facility:
+          $ref: '#/components/schemas/Facility'
       required:
       - revision
-      - confirmed
-    HoldStatus:
-      title: HoldStatus
-      description: A stored hold. `source` is `file` where `facility apply` made it.
+      - facility
+    Caps:
+      title: Caps
+      description: Caps by domain. Other budgets, the rest of these budgets and the policy stay as they
+        are.
       type: object
       properties:
-        id:
-          type: string
-        domain:
-          type: string
-        created:
-          type: string
-        source:
-          enum:
-          - file
-          - operator
-          default: operator
-        reason:
-          type: string
-          default: ''
-        drain:
-          type: boolean
-          default: false
-        who:
-          type: string
-          default: ''
-        from:
-          anyOf:
-          - type: string
-          - type: 'null'
-          default: null
-        until:
-          anyOf:
-          - type: string
-          - type: 'null'
-          default: null
-        traceparent:
+        caps:
+          type: object
+          additionalProperties:
+            anyOf:
+            - type: number
+            - type: string
+        request_id:
           anyOf:
           - type: string
           - type: 'null'
           default: null
       required:
-      - id
-      - domain
-      - created
+      - caps
+      additionalProperties: false
     HoldRef:
       title: HoldRef
-      description: The holds on a domain, or just the one with `id`.
+      description: 'The holds on a domain, or just the one with `id`. `active` spares those still to come.
+
+
+        A repeat with the same `request_id` gets the first one''s receipt, and lifts no newer hold.'
       type: object
       properties:
         domain:
           type: string
         id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        active:
+          type: boolean
+          default: false
+        request_id:
           anyOf:
           - type: string
           - type: 'null'

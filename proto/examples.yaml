@@ -83,11 +83,22 @@ Facility:
   - margin: 0.1
     on_stale: keep
     budgets: {"rack:r1": {cap_watts: 30kW, other_watts: 500}}
+Apply:
+  - margin: 0.1
+    budgets: {"rack:r1": {cap_watts: 30kW}}
+    request_id: 5b0c7d1e
+Caps:
+  - caps: {"rack:r2": 17.3kW, "pdu:r2a": 11000}
+Export:
+  - {}
+Exported:
+  - {revision: 7, facility: {on_stale: keep, budgets: {"rack:r1": {cap_watts: 30kW}}}}
 Hold:
   - {domain: "rack:r2", reason: cooling, who: ops, id: cooling-1}
   - {domain: "pdu:r3a", drain: true, from: "2030-05-01T22:00:00Z", until: "2030-05-02T02:00:00Z"}
 HoldRef:
   - {domain: "rack:r2"}
+  - {domain: "pdu:r3a", active: true, request_id: 9e41a6f0}
 Labels:
   - nodes: {n1: {rack: r1, pdu: "r1a,r1b", pool: inference}}
 Confirm:
@@ -96,6 +107,11 @@ Receipt:
   - revision: 7
     confirmed: true
     holds: [{id: cooling-1, domain: "rack:r2", created: "2030-05-01T09:30:00Z", reason: cooling}]
+  - revision: 8
+    confirmed: true
+    changes:
+      - {action: removed, kind: budget, name: "rack:r2", before: {cap_watts: 30kW}, after: null}
+      - {action: changed, kind: policy, name: on_stale, before: keep, after: ignore}
 HoldPreview:
   - domain: "rack:r2"
     nodes: 3

@@ -8,7 +8,7 @@ from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from wattshed import _watch, subjects
 from wattshed import messages as m
@@ -173,8 +173,25 @@ class Client:
         pages = [page async for page in self._pages(subjects.DOMAINS, m.Listing())]
         return m.FacilityStatus(tuple(d for page in pages for d in page.items), pages[0].warnings)
 
-    async def apply(self, facility: m.Facility) -> m.Receipt:
-        return await self._call(subjects.APPLY, facility)
+    async def apply(
+        self, facility: m.Facility, *, dry_run: bool = False, request_id: str | None = None
+    ) -> m.Receipt:
+        """Replace the policy, all budgets and the holds that a file made. See `changes`."""
+        if dry_run:
+            return await self._call(subjects.DIFF, facility)
+        fields = asdict(facility)
+        fields["request_id"] = request_id or _new_id()
+        return await self._call(subjects.APPLY, m.Apply(**fields))
+
+    async def export(self) -> m.Facility:
+        """What is applied. Applying it again changes nothing."""
+        return (await self._call(subjects.EXPORT, m.Export())).facility
+
+    async def set_caps(
+        self, caps: Mapping[str, float | str], *, request_id: str | None = None
+    ) -> m.Receipt:
+        """Set the caps of some domains, and leave everything else as it is."""
+        return await self._call(subjects.CAP, m.Caps(dict(caps), request_id or _new_id()))
 
     async def hold(self, hold: m.Hold) -> m.Receipt:
         """Once the receipt is `confirmed`, nothing more is placed in the domain."""
@@ -184,9 +201,17 @@ class Client:
         """What a hold or a drain would do now. Nothing changes."""
         return await self._call(subjects.PREVIEW, hold)
 
-    async def lift(self, domain: str, hold_id: str | None = None) -> m.Receipt:
-        """Lift the holds on a domain, or one of them."""
-        return await self._call(subjects.LIFT, m.HoldRef(domain, hold_id))
+    async def lift(
+        self,
+        domain: str,
+        hold_id: str | None = None,
+        *,
+        active: bool = False,
+        request_id: str | None = None,
+    ) -> m.Receipt:
+        """Lift the holds on a domain, or one of them. `active` spares those still to come."""
+        ref = m.HoldRef(domain, hold_id, active, request_id or _new_id())
+        return await self._call(subjects.LIFT, ref)
 
     async def label(self, nodes: Mapping[str, Mapping[str, str]]) -> m.Receipt:
         """Set operator labels by node. An empty value takes a label away."""

@@ -87,7 +87,10 @@ DRAW = _route("power.draw", m.Draws, m.Pushed, "Readings that telemetry has chec
 METERS = _route("meter.list", m.Listing, m.Page[m.MeterStatus], "List meters.")
 REMOVE_METER = _route("meter.remove", m.MeterRef, m.Removed, "Forget a meter.")
 
-APPLY = _route("facility.apply", m.Facility, m.Receipt, "Set policy and budgets.", "facility")
+APPLY = _route("facility.apply", m.Apply, m.Receipt, "Set policy and budgets.", "facility")
+DIFF = _route("facility.diff", m.Facility, m.Receipt, "What an apply would change.", "facility")
+EXPORT = _route("facility.export", m.Export, m.Exported, "What is applied.", "facility")
+CAP = _route("facility.cap", m.Caps, m.Receipt, "Set some caps, and keep the rest.", "facility")
 HOLD = _route("facility.hold", m.Hold, m.Receipt, "Hold or drain a domain.", "facility")
 LIFT = _route("facility.release", m.HoldRef, m.Receipt, "Lift a domain's holds.", "facility")
 LABEL = _route("facility.label", m.Labels, m.Receipt, "Set operator labels.", "facility")

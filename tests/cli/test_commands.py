@@ -3,13 +3,10 @@
 import asyncio
 import getpass
 import json
-import shlex
 from datetime import datetime, timedelta
 
-import pytest
-
-from tests.support.command import command, transcript
-from tests.support.examples import EXAMPLES, start_hall
+from tests.support.command import transcript
+from tests.support.examples import EXAMPLES
 from tests.support.waiting import eventually
 from wattshed import Workload, subjects
 from wattshed.messages import Decision, Receipt
@@ -36,21 +33,6 @@ room:hall             9  12.2 kW         -       -  37.8 kW   25.6 kW  open
    ├─ pdu:r3a         3   3.4 kW         -       -        -         -  open
    └─ pdu:r3b         3   3.4 kW         -       -  10.8 kW    7.4 kW  open
 """
-
-
-@pytest.fixture
-def wattshed(nats_server):
-    async def wattshed(words, *more, status=0):
-        done = await command(nats_server, *shlex.split(words), *more)
-        assert done.status == status, done
-        return done
-
-    return wattshed
-
-
-@pytest.fixture
-async def hall(start, client):
-    await start_hall(start, client)
 
 
 def states(done):
@@ -168,8 +150,9 @@ async def test_holds_are_previewed_timed_and_lifted(hall, wattshed, client):
     await wattshed("facility hold rack:r1")
     await wattshed("facility hold rack:r1")
     one = await wattshed("facility release rack:r1 --id", later["id"])
-    assert one.out == "rack:r1: lifted 1 hold\n"
-    assert (await wattshed("facility release rack:r1")).out == "rack:r1: lifted 2 holds\n"
+    assert later["id"] in one.out
+    assert one.out.endswith("rack:r1: lifted 1 hold\n")
+    assert (await wattshed("facility release rack:r1")).out.endswith("rack:r1: lifted 2 holds\n")
     assert "no hold" in (await wattshed("facility release rack:r1")).out
     assert "hold on rack:r99 matches no node" in (await wattshed("facility hold rack:r99")).err
 
@@ -221,4 +204,4 @@ async def test_a_change_waits_for_an_allocator_that_is_starting(start, wattshed,
     async with bus.serve(subjects.CONFIRM, confirm):
         await bus.check_subscribed(subjects.CONFIRM)
         await wattshed("facility hold rack:r1")
-        assert (await wattshed("facility release rack:r1")).out == "rack:r1: lifted 1 hold\n"
+        assert (await wattshed("facility release rack:r1")).out.endswith("rack:r1: lifted 1 hold\n")

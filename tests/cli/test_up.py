@@ -10,7 +10,8 @@ from tests.support.examples import HALL
 from tests.support.processes import WATTSHED, Process, free_port
 from tests.support.waiting import eventually
 from wattshed import Client, Unavailable
-from wattshed_services.cli.local import nats_server
+from wattshed_services.cli.local import log_file, nats_server
+from wattshed_services.cli.local.children import Child
 
 
 class Up(Process):
@@ -50,6 +51,27 @@ def alive(process):
         return False
 
 
+async def test_a_running_childs_log_is_rotated_and_only_the_newest_are_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(log_file, "MOST_BYTES", 100)
+    # It fills its log with one letter after another, each time that the log has been emptied.
+    script = """
+import os, time
+for letter in b"abcd":
+    os.write(1, bytes([letter]) * 100)
+    while os.fstat(1).st_size:
+        time.sleep(0.01)
+os.write(1, b"the end")
+"""
+    child = Child("noisy", [sys.executable, "-c", script], {}, tmp_path)
+    with pytest.raises(Unavailable, match=r"its log ends:\nthe end$"):
+        await child.fail_on_exit()
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
+        "noisy.log": "the end",
+        "noisy.log.1": "d" * 100,
+        "noisy.log.2": "c" * 100,
+    }
+
+
 async def test_a_cell_is_capped_when_ready_heals_itself_and_keeps_its_state(up, tmp_path):
     data = tmp_path / 'a "data" $folder'
     first = await up("--cluster", HALL, "--data", data).until_ready()
@@ -68,6 +90,7 @@ async def test_a_cell_is_capped_when_ready_heals_itself_and_keeps_its_state(up, 
     facility.kill()
     async with Client(first.url, timeout=60) as client:
         assert (await client.label({"n1": {"pool": "a"}})).confirmed
+        await client.set_caps({"room:hall": "40kW"})
     assert "warning: facility got signal 9; starting it again" in first.output()
 
     children = first.children()
@@ -75,6 +98,7 @@ async def test_a_cell_is_capped_when_ready_heals_itself_and_keeps_its_state(up, 
     assert not any(map(alive, children))
 
     again = await up("--cluster", HALL, "--data", data).until_ready()
+    assert "replaced the stored facility: 1 budget removed" in again.output()
     async with Client(again.url) as client:
         assert [(d.uid, d.replicas) for d in await client.workloads()] == [
             (placed.uid, placed.replicas)

@@ -1,12 +1,14 @@
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone
 
+import msgspec
 import pytest
 
 from wattshed import Budget, Facility, Hold, InvalidRequest, limits
 from wattshed._store.facility import FacilityState
 from wattshed.limits import HOLDS_ON_A_DOMAIN
-from wattshed.messages import HoldRef, Labels
+from wattshed.messages import Apply, HoldRef, Labels
 from wattshed_services.facility.changes import Draft
+from wattshed_services.facility.history import StateWithHistory
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 HOUR = timedelta(hours=1)
@@ -80,6 +82,59 @@ def test_the_same_file_again_changes_nothing_even_once_its_hold_has_ended(state)
     assert make(state, Draft.apply, facility).change
     assert make(state, Draft.apply, facility).change is None
     assert make(state, Draft.apply, facility, NOW + 2 * HOUR).change is None
+
+
+def test_apply_lists_what_it_changes_with_removals_first(state):
+    budgets = {"rack:r10": Budget(1), "rack:r2": Budget(2), "rack:r3": Budget("3kW", 500)}
+    budgets["rack:same"] = Budget("15kW")
+    make(state, Draft.apply, Facility(on_stale="keep", budgets=budgets, holds=(Hold("row:a"),)))
+    budgets = {"rack:new": Budget(4), "rack:r3": Budget("3kW"), "rack:same": Budget(15_000)}
+    changes = make(state, Draft.apply, Facility(settle=300, budgets=budgets)).summary.changes
+    assert [(change.action, change.kind, change.name) for change in changes] == [
+        ("removed", "budget", "rack:r2"),
+        ("removed", "budget", "rack:r10"),
+        ("removed", "hold", "row:a"),
+        ("changed", "policy", "on_stale"),
+        ("changed", "budget", "rack:r3"),
+        ("added", "budget", "rack:new"),
+    ]
+
+
+def test_a_change_to_any_number_in_the_policy_is_listed(state):
+    for field, default in msgspec.structs.asdict(Facility()).items():
+        if isinstance(default, int | float):
+            facility = Facility(**{field: default / 2})
+            (change,) = Draft(state, NOW, None).apply(facility).summary.changes
+            assert (change.name, change.before, change.after) == (field, default, default / 2)
+
+
+def test_an_export_is_applied_with_no_change_and_leaves_out_an_operators_holds(state):
+    start = datetime(2031, 1, 1, tzinfo=timezone(2 * HOUR))
+    holds = (Hold("rack:r1", id="a"), Hold("rack:r1", id="b"), Hold("rack:r2", start=start))
+    make(state, Draft.apply, Facility(margin=0.2, holds=holds))
+    make(state, Draft.hold, Hold("rack:r9"))
+    exported = Draft(state, NOW, None).export()
+    assert [hold.domain for hold in exported.holds] == ["rack:r1", "rack:r1", "rack:r2"]
+    in_utc = msgspec.msgpack.decode(msgspec.msgpack.encode(exported), type=Facility)
+    assert make(state, Draft.apply, in_utc).change is None
+
+
+def test_releasing_the_active_holds_spares_those_to_come(state):
+    for hold_id, start in (("now", None), ("begun", NOW), ("later", NOW + HOUR)):
+        make(state, Draft.hold, Hold("rack:r1", start=start, id=hold_id))
+    make(state, Draft.lift, HoldRef("rack:r1", active=True))
+    assert list(state.holds) == ["later"]
+
+
+def test_after_a_snapshot_a_repeat_is_still_known_and_does_not_claim_that_nothing_changed():
+    state, request = StateWithHistory(), Apply(margin=0.2, request_id="a")
+    state.apply(state.once(request, Draft(state, NOW, None).apply).change)
+    make(state, Draft.apply, Facility(margin=0.3))
+    restored = StateWithHistory()
+    for change in state.snapshot():
+        restored.apply(change)
+    repeat = restored.once(request, Draft(restored, NOW, None).apply)
+    assert (repeat.change, repeat.summary.changes, restored.revision) == (None, None, 2)
 
 
 def test_ended_holds_leave_with_the_next_change(state):

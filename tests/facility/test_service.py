@@ -51,7 +51,8 @@ async def test_a_starting_allocator_is_asked_again_and_its_warnings_passed_on(
     async with bus.serve(subjects.CONFIRM, confirm):
         await bus.check_subscribed(subjects.CONFIRM)
         receipt = await client.apply(Facility(budgets={"rack:r9": Budget(9000)}))
-    assert receipt == Receipt(1, confirmed=True, warnings=("rack:r9 matches no node",))
+    assert (receipt.revision, receipt.confirmed) == (1, True)
+    assert receipt.warnings == ("rack:r9 matches no node",)
     assert asked == [(1, 1), (1, 1)]
 
 
@@ -108,6 +109,46 @@ async def test_two_instances_lose_nothing_through_races_and_snapshots(
     await eventually(purged)
     state = await eventually(lambda: stored(bus))
     assert state.holds == {hold.id: hold for receipt in receipts for hold in receipt.holds}
+
+
+async def test_a_repeat_gets_the_first_receipt_from_any_instance_and_undoes_nothing(
+    start, client, bus
+):
+    first = await start(FacilityService)
+    await first.ready.wait()
+    await client.apply(Facility(budgets={"rack:r1": Budget(9000)}))
+    await client.hold(Hold("rack:r1", id="old"))
+    applied = await client.apply(Facility(), request_id="a")
+    lifted = await client.lift("rack:r1", request_id="b")
+    assert [(c.action, c.name) for c in applied.changes] == [("removed", "rack:r1")]
+
+    await client.set_caps({"rack:r2": 5000})
+    await client.hold(Hold("rack:r1", id="new"))
+    await (await start(FacilityService)).ready.wait()
+    for _ in range(12):  # the bus picks an instance at random
+        assert (await client.apply(Facility(), request_id="a")).changes == applied.changes
+        assert (await client.lift("rack:r1", request_id="b")).holds == lifted.holds
+    state = await stored(bus)
+    assert (list(state.settings.budgets), list(state.holds)) == (["rack:r2"], ["new"])
+
+    assert (await client.apply(Facility(margin=0.2), request_id="a")).revision == state.revision + 1
+
+
+async def test_caps_set_at_once_on_two_instances_lose_none(start, client):
+    for _ in range(2):
+        await (await start(FacilityService)).ready.wait()
+    await client.apply(Facility(margin=0.2, budgets={"rack:r0": Budget(1, 500, "keep")}))
+    await asyncio.gather(*(client.set_caps({f"rack:r{i}": 9000}) for i in range(20)))
+    budgets = {f"rack:r{i}": Budget(9000) for i in range(20)}
+    budgets["rack:r0"] = Budget(9000, 500, "keep")
+    assert await client.export() == Facility(margin=0.2, budgets=budgets)
+
+
+async def test_a_receipt_counts_the_changes_that_do_not_fit_in_it(facility, client):
+    await client.apply(Facility(budgets={f"rack:r{i}": Budget(9000) for i in range(15_000)}))
+    receipt = await client.apply(Facility(margin=0.2))
+    assert len(receipt.changes) + receipt.more_changes == 15_001
+    assert {change.action for change in receipt.changes} == {"removed"}
 
 
 async def test_a_change_too_large_to_append_is_refused(facility, client, bus):

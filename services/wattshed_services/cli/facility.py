@@ -1,6 +1,7 @@
 """`wattshed facility`: domains, budgets and holds."""
 
 import getpass
+import sys
 import uuid
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,9 +13,11 @@ from wattshed._input.files import load_facility
 from wattshed.messages import Hold, HoldRef, Receipt
 from wattshed.units import counted
 from wattshed_services.cli.arguments import read_time
+from wattshed_services.cli.differences import count_changes, print_changes
 from wattshed_services.cli.domains import print_domains, print_preview, word_period
+from wattshed_services.cli.facility_file import as_document, as_yaml
 from wattshed_services.cli.groups import listing_group
-from wattshed_services.cli.output import Output, show, warn
+from wattshed_services.cli.output import Output, print_document, print_json, say, show, warn
 from wattshed_services.cli.receipts import make_change
 from wattshed_services.cli.remote import Remote, on_bus
 
@@ -37,17 +40,42 @@ def list_domains(remote: Remote, output: Output = "table") -> None:
 def apply(
     remote: Remote,
     file: Annotated[Path, Option("--file", "-f", metavar="FILE", help="Has a facility: block.")],
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would change.")] = False,
     output: Output = "table",
 ) -> None:
-    """Replace the policy, the budgets, and the holds that a file made."""
+    """Replace the policy, every budget, and the holds that a file made."""
     facility = load_facility(file)
+    if dry_run:
+        show(output, remote.call(lambda client: client.apply(facility, dry_run=True)), _print_plan)
+        return
+    request_id = uuid.uuid4().hex
     parts = f"{counted(len(facility.budgets), 'budget')} and {counted(len(facility.holds), 'hold')}"
     make_change(
         remote,
-        lambda client: client.apply(facility),
-        lambda receipt: f"applied {parts}; the facility is at revision {receipt.revision}",
+        lambda client: client.apply(facility, request_id=request_id),
+        lambda receipt: (
+            f"applied {parts} ({count_changes(receipt)}); "
+            f"the facility is at revision {receipt.revision}"
+        ),
         output,
     )
+
+
+def _print_plan(receipt: Receipt) -> None:
+    print_changes(receipt)
+    say(f"dry run: {count_changes(receipt)}; the facility stays at revision {receipt.revision}")
+
+
+@app.command()
+@on_bus
+def export(remote: Remote, output: Output = "table") -> None:
+    """Print what is applied, as YAML or JSON that `apply` takes back."""
+    facility = remote.call(lambda client: client.export())
+    if output == "json":
+        print_json(as_document(facility))
+    else:
+        unicode = (sys.stdout.encoding or "").lower() == "utf-8"
+        print_document(as_yaml(facility, unicode=unicode))
 
 
 @app.command()
@@ -92,20 +120,34 @@ def release(
     remote: Remote,
     domain: Domain,
     hold_id: Annotated[str | None, Option("--id", metavar="ID", help="Only this hold.")] = None,
+    active: Annotated[bool, Option("--active", help="Spare the holds still to come.")] = False,
     output: Output = "table",
 ) -> None:
     """Lift the holds on a domain."""
-    ref = HoldRef(domain, hold_id)
+    ref = HoldRef(domain, hold_id, active, uuid.uuid4().hex)
 
     def word(receipt: Receipt) -> str:
+        if not receipt.holds and receipt.changes is None:
+            return f"{ref.domain}: released; which holds it had is no longer known"
         if not receipt.holds:
-            return f"{ref.domain}: has no {'such hold' if hold_id else 'hold of its own'} to lift"
+            kind = "active hold" if active else "hold"
+            which = f"such {kind}" if hold_id else f"{kind} of its own"
+            return f"{ref.domain}: has no {which} to lift"
         line = f"{ref.domain}: lifted {counted(len(receipt.holds), 'hold')}"
+        now = datetime.now(UTC)
+        to_come = sum(bool(lifted.start and lifted.start > now) for lifted in receipt.holds)
+        if to_come and not hold_id:
+            line += f", of which {to_come} had yet to start (--active spares those)"
         if any(lifted.source == "file" for lifted in receipt.holds):
             line += "; applying the same file again brings its holds back"
         return line
 
-    make_change(remote, lambda client: client.lift(ref.domain, ref.id), word, output)
+    make_change(
+        remote,
+        lambda client: client.lift(ref.domain, ref.id, active=active, request_id=ref.request_id),
+        word,
+        output,
+    )
 
 
 def _user() -> str:

@@ -56,6 +56,11 @@ def print_json(result: object, *, one_line: bool = False) -> None:
     _write(text)
 
 
+def print_document(text: str) -> None:
+    """A file's text, whose writer has escaped what is not printable."""
+    _write(text.removesuffix("\n"))
+
+
 def say(*parts: Styled | str) -> None:
     """One line."""
     _write("".join(_paint(_styled(part)) for part in parts))

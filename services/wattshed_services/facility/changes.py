@@ -5,20 +5,28 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
+import msgspec
 from msgspec.structs import replace
 
 from wattshed import limits
 from wattshed._store.facility import Change, FacilityState, stored_hold
 from wattshed.errors import InvalidRequest
-from wattshed.messages import Facility, Hold, HoldRef, HoldStatus, Labels
+from wattshed.messages import Budget, Caps, Facility, Hold, HoldRef, HoldStatus, Labels
+from wattshed_services.facility.differences import Summary, between, summarise
+
+_NO_CHANGES = Summary(changes=())
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """`change` is None where the request is already met. `holds` go on the receipt."""
+    """`change` is None where the request is already met. `summary` goes on the receipt."""
 
     change: Change | None
-    holds: tuple[HoldStatus, ...] = ()
+    summary: Summary = _NO_CHANGES
+
+    @property
+    def holds(self) -> tuple[HoldStatus, ...]:
+        return self.summary.holds
 
 
 class Draft:
@@ -34,9 +42,21 @@ class Draft:
         self._nothing = Change(state.revision + 1)
 
     def apply(self, facility: Facility) -> Outcome:
-        standing = tuple(hold for hold in facility.holds if not self._has_ended(hold))
-        wanted = replace(facility, holds=standing)
-        return self._outcome(self._state.applying(wanted, self._now, self._traceparent))
+        fields = {name: getattr(facility, name) for name in Facility.__struct_fields__}
+        fields["holds"] = tuple(hold for hold in facility.holds if not self._has_ended(hold))
+        change = self._state.applying(Facility(**fields), self._now, self._traceparent)
+        return self._outcome(self._keeping_same_holds(change))
+
+    def export(self) -> Facility:
+        holds = (_as_written(hold) for hold in self._state.holds.values() if hold.source == "file")
+        return replace(self._state.settings, holds=tuple(holds))
+
+    def cap(self, request: Caps) -> Outcome:
+        budgets = dict(self._state.settings.budgets)
+        for domain, watts in request.caps.items():
+            budgets[domain] = replace(budgets.get(domain) or Budget(watts), cap_watts=watts)
+        settings = replace(self._state.settings, budgets=budgets)
+        return self._outcome(replace(self._nothing, settings=settings))
 
     def hold(self, hold: Hold) -> Outcome:
         hold_id = hold.id or uuid.uuid4().hex[:12]
@@ -47,7 +67,7 @@ class Draft:
                     "release that first, or use a new id",
                     "conflict",
                 )
-            return Outcome(None, (before,))
+            return Outcome(None, Summary((before,)))
         if self._has_ended(hold):
             raise InvalidRequest("until: has passed, so nothing would be held; give a later time")
         made = stored_hold(hold, hold_id, "operator", self._now, self._traceparent)
@@ -59,7 +79,8 @@ class Draft:
             raise InvalidRequest(
                 f"id: the hold {ref.id!r} is on {holds[ref.id].domain}; name that domain"
             )
-        lifted = (h.id for h in holds.values() if h.domain == ref.domain and ref.id in (None, h.id))
+        named = (h for h in holds.values() if h.domain == ref.domain and ref.id in (None, h.id))
+        lifted = (h.id for h in named if not (ref.active and h.start and h.start > self._now))
         return self._outcome(replace(self._nothing, lifted=tuple(lifted)))
 
     def label(self, labels: Labels) -> Outcome:
@@ -77,13 +98,30 @@ class Draft:
     def _has_ended(self, hold: Hold | HoldStatus) -> bool:
         return hold.end is not None and hold.end <= self._now
 
+    def _keeping_same_holds(self, change: Change) -> Change:
+        """A hold that is only spelled another way, as an export spells it, stays as it is."""
+        leaving: dict[bytes, list[str]] = {}
+        for hold_id in change.lifted:
+            leaving.setdefault(_meaning(self._state.holds[hold_id]), []).append(hold_id)
+        held = []
+        for hold in change.held:
+            if same := leaving.get(_meaning(hold)):
+                same.pop()
+            else:
+                held.append(hold)
+        lifted = tuple(hold_id for ids in leaving.values() for hold_id in ids)
+        return replace(change, held=tuple(held), lifted=lifted)
+
     def _outcome(self, change: Change) -> Outcome:
+        if change.settings and not any(between(self._state.settings, change.settings)):
+            change = replace(change, settings=None)
         if change == self._nothing:
             return Outcome(None)
         self._check_room_for_holds(change)
-        holds = (*change.held, *(self._state.holds[hold_id] for hold_id in change.lifted))
+        summary = summarise(self._state, change)
         # Ended holds are not worth a revision of their own, so they leave with this one.
-        return Outcome(replace(change, lifted=(*change.lifted, *self._ended)), holds)
+        lifted = (*change.lifted, *self._ended)
+        return Outcome(replace(change, lifted=lifted, expired=self._ended), summary)
 
     def _check_room_for_holds(self, change: Change) -> None:
         after = self._state.copy()
@@ -94,3 +132,12 @@ class Draft:
                     f"{domain} would have over {limits.HOLDS_ON_A_DOMAIN} holds; release some",
                     "too_large",
                 )
+
+
+def _as_written(hold: HoldStatus) -> Hold:
+    return Hold(**{name: getattr(hold, name) for name in Hold.__struct_fields__})
+
+
+def _meaning(hold: HoldStatus) -> bytes:
+    """MessagePack writes a time the same in every time zone."""
+    return msgspec.msgpack.encode(replace(_as_written(hold), id=None))

@@ -21,8 +21,8 @@ _TROUBLE_SECONDS = 1.1
 
 
 class Revisions:
-    def __init__(self, store: Store) -> None:
-        self._state = FacilityState()
+    def __init__(self, store: Store, state: FacilityState | None = None) -> None:
+        self._state = state or FacilityState()
         self._journal = Journal(store, CHANGES, f"facility-{uuid.uuid4().hex}")
         self._upkeep = Upkeep(self._journal, self._state)
         self._lock = asyncio.Lock()

@@ -5,7 +5,10 @@ import contextlib
 import random
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from wattshed import subjects
 from wattshed._runtime import diagnosis, traces
@@ -15,14 +18,27 @@ from wattshed._runtime.service import race
 from wattshed._store.jetstream import FACILITY, JetStreamStore, reaches_the_store
 from wattshed._store.scrub import SCRUB_SECONDS
 from wattshed.errors import Unavailable, WattshedError
-from wattshed.messages import Confirm, Event, Facility, Hold, HoldRef, Labels, Receipt
+from wattshed.messages import (
+    Caps,
+    Confirm,
+    Event,
+    Export,
+    Exported,
+    Facility,
+    Hold,
+    HoldRef,
+    Labels,
+    Receipt,
+)
 from wattshed.subjects import Route
+from wattshed.units import counted
 from wattshed_services.facility.changes import Draft, Outcome
+from wattshed_services.facility.history import StateWithHistory
 from wattshed_services.facility.revisions import Revisions
 
 log = get_logger(__name__)
 
-Request = TypeVar("Request", bound=Facility | Hold | HoldRef | Labels)
+Request = TypeVar("Request", bound=Facility | Caps | Hold | HoldRef | Labels)
 
 # A client's attempt waits 2.5 s, and should hear "stored" before it gives up.
 _ANSWER_SECONDS = 2.0
@@ -36,7 +52,8 @@ class FacilityService:
     def __init__(self, bus: Bus) -> None:
         self.ready = asyncio.Event()
         self._bus = bus
-        self._revisions = Revisions(JetStreamStore(bus, FACILITY))
+        self._state = StateWithHistory()
+        self._revisions = Revisions(JetStreamStore(bus, FACILITY), self._state)
 
     async def run(self) -> None:
         self._bus.quorum_test = reaches_the_store
@@ -49,6 +66,9 @@ class FacilityService:
         await self._load()
         async with (
             self._serving(subjects.APPLY, Draft.apply),
+            self._bus.serve(subjects.DIFF, self._diff, queue="facility"),
+            self._bus.serve(subjects.EXPORT, self._export, queue="facility"),
+            self._serving(subjects.CAP, Draft.cap),
             self._serving(subjects.HOLD, Draft.hold),
             self._serving(subjects.LIFT, Draft.lift),
             self._serving(subjects.LABEL, Draft.label),
@@ -84,14 +104,29 @@ class FacilityService:
             request, traceparent = delivery.message, traces.traceparent()
             deadline = asyncio.get_running_loop().time() + _ANSWER_SECONDS
             revision, outcome = await self._revisions.write(
-                lambda state: work_out(Draft(state, datetime.now(UTC), traceparent), request)
+                lambda _: self._state.once(request, partial(work_out, self._draft(traceparent)))
             )
             if outcome.change:
                 await self._announce(_event(request), revision)
             receipt = await self._confirm(revision, deadline)
-            return Receipt(revision, receipt.confirmed, outcome.holds, receipt.warnings)
+            return replace(receipt, revision=revision, **vars(outcome.summary))
 
         return self._bus.serve(route, handle, queue="facility")
+
+    async def _diff(self, delivery: Delivery[Facility]) -> Receipt:
+        summary = (await self._newest()).apply(delivery.message).summary
+        return Receipt(self._state.revision, confirmed=False, **vars(summary))
+
+    async def _export(self, _: Delivery[Export]) -> Exported:
+        facility = (await self._newest()).export()
+        return Exported(self._state.revision, facility)
+
+    async def _newest(self) -> Draft:
+        await self._revisions.load()
+        return self._draft(None)
+
+    def _draft(self, traceparent: str | None) -> Draft:
+        return Draft(self._state, datetime.now(UTC), traceparent)
 
     async def _announce(self, event: Event, revision: int) -> None:
         log.info(event.kind, revision=revision, domain=event.domain, change=event.message)
@@ -118,18 +153,20 @@ class FacilityService:
         return () if isinstance(error, Unanswered) else (error.message,)
 
 
-def _event(request: Facility | Hold | HoldRef | Labels) -> Event:
+def _event(request: Facility | Caps | Hold | HoldRef | Labels) -> Event:
     domain: str | None = None
     match request:
         case Facility(budgets=budgets, holds=holds):
             kind, message = "applied", f"applied; budgets: {len(budgets)}, holds: {len(holds)}"
+        case Caps(caps=caps):
+            kind, message = "applied", f"set the caps of {counted(len(caps), 'domain')}"
         case Hold(domain=domain, drain=drain, who=who, reason=reason):
             kind = "held"
             message = f"{'a drain of' if drain else 'a hold on'} {domain}"
             message += (f" by {who}" if who else "") + (f": {reason}" if reason else "")
-        case HoldRef(domain=domain, id=hold_id):
-            kind = "released"
-            message = f"lifted {f'the hold {hold_id}' if hold_id else 'every hold'} on {domain}"
+        case HoldRef(domain=domain, id=hold_id, active=active):
+            kind, every = "released", "every active hold" if active else "every hold"
+            message = f"lifted {f'the hold {hold_id}' if hold_id else every} on {domain}"
         case Labels(nodes=nodes):
             kind, message = "labelled", f"set the labels of {len(nodes):,} nodes"
             if len(nodes) == 1:

@@ -19,6 +19,8 @@ class Change(msgspec.Struct, omit_defaults=True):
     held: tuple[HoldStatus, ...] = ()
     lifted: tuple[str, ...] = ()
     labels: dict[str, dict[str, str]] = {}
+    request: str | None = None  # a digest, by which a repeat is known
+    expired: tuple[str, ...] = ()  # those of `lifted` that had ended anyway
 
 
 CHANGES = msgspec.msgpack.Decoder(Change)

@@ -1,15 +1,22 @@
 """What operators set: policy, budgets, holds and labels."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from wattshed import limits
 from wattshed.errors import InvalidRequest
 from wattshed.messages._base import Report, Request, check_given, checked, node_labels
-from wattshed.names import check_name, check_text, clean_domain
-from wattshed.units import Duration, Power, milliwatts, parse_seconds, parse_watts
+from wattshed.names import BASE_WATTS, check_name, check_text, clean_domain
+from wattshed.units import (
+    Duration,
+    Power,
+    check_decimal_point,
+    milliwatts,
+    parse_seconds,
+    parse_watts,
+)
 
 OnStale = Literal["ignore", "keep", "refuse"]
 
@@ -94,15 +101,58 @@ class Facility(Request):
         self.budgets = budgets
 
 
+class Apply(Facility, kw_only=True):
+    """A facility to apply. A repeat with the same `request_id` gets the first one's receipt."""
+
+    request_id: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_given(self, check_name, "request_id")
+
+
+class Caps(Request):
+    """Caps by domain. Other budgets, the rest of these budgets and the policy stay as they are."""
+
+    caps: dict[str, Power]
+    request_id: str | None = None
+
+    def __post_init__(self) -> None:
+        check_given(self, check_name, "request_id")
+        caps: dict[str, Power] = {}
+        for written, watts in self.caps.items():
+            domain = checked("caps", clean_domain, written)
+            if domain in caps:
+                raise InvalidRequest(f"caps: {domain} is given twice; keep one")
+            caps[domain] = checked(domain, Budget, watts).cap_watts
+        self.caps = caps
+
+
+class Export(Request):
+    """Asks for the policy, the budgets and the holds that a file made."""
+
+
+class Exported(Report):
+    """Applying `facility` changes nothing, as long as the facility is at `revision`."""
+
+    revision: int
+    facility: Facility
+
+
 class HoldRef(Request):
-    """The holds on a domain, or just the one with `id`."""
+    """The holds on a domain, or just the one with `id`. `active` spares those still to come.
+
+    A repeat with the same `request_id` gets the first one's receipt, and lifts no newer hold.
+    """
 
     domain: str
     id: str | None = None
+    active: bool = False
+    request_id: str | None = None
 
     def __post_init__(self) -> None:
         self.domain = checked("domain", clean_domain, self.domain)
-        check_given(self, check_name, "id")
+        check_given(self, check_name, "id", "request_id")
 
 
 class Labels(Request):
@@ -115,6 +165,8 @@ class Labels(Request):
             checked("nodes", check_name, node): checked(f"nodes.{node}", node_labels, labels)
             for node, labels in self.nodes.items()
         }
+        for node, labels in self.nodes.items():
+            checked(f"nodes.{node}: {BASE_WATTS}", check_decimal_point, labels.get(BASE_WATTS, ""))
 
 
 class HoldStatus(Report):
@@ -132,16 +184,30 @@ class HoldStatus(Report):
     traceparent: str | None = None
 
 
+class Difference(Report):
+    """One budget or hold, by its domain, or one key of the policy, as it was and as it is."""
+
+    action: Literal["removed", "changed", "added"]
+    kind: Literal["budget", "hold", "policy"]
+    name: str
+    before: Any = None
+    after: Any = None
+
+
 class Receipt(Report):
     """A change is stored. Once `confirmed`, every later decision honours it.
 
-    `holds` are those that the change made or lifted.
+    `holds` are those that the change made or lifted. An apply, new caps and a release list their
+    `changes`, removals first, and count in `more_changes` those that did not fit. `changes` is
+    null for other requests, and for a repeat that comes after the details were forgotten.
     """
 
     revision: int
     confirmed: bool
     holds: tuple[HoldStatus, ...] = ()
     warnings: tuple[str, ...] = ()
+    changes: tuple[Difference, ...] | None = None
+    more_changes: int = 0
 
 
 class Confirm(Report):

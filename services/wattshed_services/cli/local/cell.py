@@ -5,6 +5,7 @@ import dataclasses
 import os
 import signal
 import sys
+import uuid
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TypeVar
@@ -18,10 +19,12 @@ from wattshed.client import Client
 from wattshed.errors import Unavailable
 from wattshed.messages import NodeStatus, Workload
 from wattshed.options import BusOptions
+from wattshed_services.cli.differences import count_changes
 from wattshed_services.cli.local.children import Child, stop_all
 from wattshed_services.cli.local.console import ConsoleSocket
 from wattshed_services.cli.local.folder import data_folder
 from wattshed_services.cli.local.nats_server import NatsServer
+from wattshed_services.cli.output import warn
 
 T = TypeVar("T")
 
@@ -106,7 +109,12 @@ class _Cell:
         self._serve("facility")
         if facility := self._cluster.facility:
             # Before there is an allocator, so that nothing is ever decided without its caps.
-            await self._await(lambda client: client.apply(facility))
+            request_id = uuid.uuid4().hex
+            receipt = await self._await(
+                lambda client: client.apply(facility, request_id=request_id)
+            )
+            if receipt.changes and receipt.revision > 1:
+                warn(f"the cluster file replaced the stored facility: {count_changes(receipt)}")
         self._serve("telemetry")
         self._serve("discovery", *self._simulated_hosts())
         self._serve("allocator")

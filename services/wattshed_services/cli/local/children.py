@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from wattshed.errors import Unavailable
+from wattshed_services.cli.local.log_file import LogFile
 from wattshed_services.cli.output import warn
 
 _PR_SET_PDEATHSIG = 1
@@ -37,15 +38,13 @@ class Child:
         self._argv = argv
         self._env = env
         self._inherits = inherits
-        self._log = logs / f"{name}.log"
+        self._log = LogFile(logs / f"{name}.log")
         self._start()
 
     async def fail_on_exit(self) -> None:
         """While a cell starts, an exit is a mistake to report and not one to repeat."""
         ending = await self._exit()
-        with self._log.open("rb") as log:
-            log.seek(max(self._log_start, self._log.stat().st_size - _TAIL_BYTES))
-            tail = log.read().decode(errors="replace").strip()
+        tail = self._log.tail(_TAIL_BYTES)
         raise Unavailable(f"{self.name} {ending} while starting; its log ends:\n{tail}")
 
     async def keep_running(self) -> None:
@@ -54,14 +53,13 @@ class Child:
             ending = await self._exit()
             if time.monotonic() - self._started > _STEADY_SECONDS:
                 pause = _FIRST_PAUSE_SECONDS
-            warn(f"{self.name} {ending}; starting it again (see {self._log})")
+            warn(f"{self.name} {ending}; starting it again (see {self._log.path})")
             await asyncio.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
             self._start()
 
     def _start(self) -> None:
-        with self._log.open("ab") as log:
-            self._log_start = log.tell()
+        with self._log.open_for_child() as log:
             self.process = subprocess.Popen(
                 self._argv,
                 env=self._env,
@@ -79,6 +77,7 @@ class Child:
         while True:
             if (status := self.process.poll()) is not None:
                 return f"got signal {-status}" if status < 0 else f"exited with status {status}"
+            self._log.rotate_if_full()
             await asyncio.sleep(_LOOK_SECONDS)
 
 

@@ -1,0 +1,76 @@
+"""What a change does to the budgets, the policy and the holds, as a receipt lists it."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from wattshed._store.facility import Change, FacilityState
+from wattshed.errors import InvalidRequest
+from wattshed.messages import Difference, Facility, HoldStatus
+from wattshed.names import by_level_and_name
+from wattshed.units import parse_seconds, parse_watts
+
+_LISTED_BYTES = 256 << 10  # a receipt must fit in one message
+_ACTIONS = ("removed", "changed", "added")
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`holds` were made or lifted. `changes` is None where they are not known, or not listed."""
+
+    holds: tuple[HoldStatus, ...] = ()
+    changes: tuple[Difference, ...] | None = None
+    more_changes: int = 0
+
+
+def summarise(state: FacilityState, change: Change) -> Summary:
+    """What `change` would do to `state`."""
+    expired = set(change.expired)
+    lifted = [state.holds[i] for i in change.lifted if i in state.holds and i not in expired]
+    found = [
+        *(between(state.settings, change.settings) if change.settings else ()),
+        *(Difference("removed", "hold", hold.domain, before=hold) for hold in lifted),
+        *(Difference("added", "hold", hold.domain, after=hold) for hold in change.held),
+    ]
+    found.sort(key=lambda difference: _ACTIONS.index(difference.action))
+    holds = (*change.held, *lifted)
+    room = _LISTED_BYTES - len(msgspec.json.encode(holds))
+    listed = []
+    for difference in found:
+        room -= len(msgspec.json.encode(difference))
+        if room < 0:
+            break
+        listed.append(difference)
+    return Summary(holds, tuple(listed), len(found) - len(listed))
+
+
+def between(before: Facility, after: Facility) -> Iterator[Difference]:
+    """Every field but the budgets and the holds is policy. `15kW` does not differ from 15000."""
+    for field in msgspec.structs.fields(Facility):
+        old, new = getattr(before, field.name), getattr(after, field.name)
+        if field.name not in ("budgets", "holds") and not _same(field.name, old, new):
+            yield Difference("changed", "policy", field.encode_name, old, new)
+    domains = [
+        domain
+        for domain in before.budgets | after.budgets
+        if not _same(domain, before.budgets.get(domain), after.budgets.get(domain))
+    ]
+    for domain in sorted(domains, key=by_level_and_name):
+        old, new = before.budgets.get(domain), after.budgets.get(domain)
+        action: Any = "removed" if new is None else "added" if old is None else "changed"
+        yield Difference(action, "budget", domain, old, new)
+
+
+def _same(name: str, old: Any, new: Any) -> bool:
+    if old == new:
+        return True
+    if isinstance(old, msgspec.Struct) and isinstance(new, msgspec.Struct):
+        return all(_same(f, getattr(old, f), getattr(new, f)) for f in old.__struct_fields__)
+    if isinstance(old, str | int | float) and isinstance(new, str | int | float):
+        parse = parse_watts if name.endswith("watts") else parse_seconds
+        with contextlib.suppress(InvalidRequest):
+            return parse(old) == parse(new)
+    return False
