@@ -1,6 +1,7 @@
-"""`facility apply`, `export` and `release`, against real services on the example hall."""
+"""`facility apply`, `export`, `release` and `label`, against real services on the example hall."""
 
 import pytest
+from msgspec.structs import replace
 
 from tests.support.command import transcript
 from tests.support.examples import EXAMPLES
@@ -61,3 +62,31 @@ async def test_release_names_each_hold_and_can_spare_those_to_come(hall, wattshe
         "removed  hold  rack:r1  drain psu by ops from TIME",
         "rack:r1: lifted 1 hold, of which 1 had yet to start (--active spares those)",
     ]
+
+
+async def test_a_sheets_caps_leave_the_rest_of_the_facility_as_it_is(
+    hall, wattshed, client, tmp_path
+):
+    await wattshed("facility apply -f", EXAMPLES / "facility.yaml")
+    before = await client.export()
+    sheet = tmp_path / "hall.csv"
+    sheet.write_text("Hostname;Rack name;Rack cap (kW)\nn1;r1;17,3\nn2;r4;9\n")
+    dry = (await wattshed("label --dry-run -o json -f", sheet)).json()
+    assert dry["caps"] == {"rack:r1": 17_300, "rack:r4": 9000}
+    assert await client.export() == before
+
+    done = await wattshed("label -f", sheet)
+    assert transcript(done.out)[2:] == [
+        "added    budget  rack:r4  cap_watts 9 kW",
+        "labelled 2 nodes: rack; capped 2 domains",
+    ]
+    assert "matches no node" not in done.err
+    budgets = before.budgets | {"rack:r1": Budget(17_300, 500), "rack:r4": Budget(9000)}
+    assert await client.export() == replace(before, budgets=budgets)
+    assert [node.name for node in await client.nodes("rack:r4")] == ["n2"]
+
+
+async def test_labels_on_the_command_line_are_not_misread(wattshed):
+    read = (await wattshed("label n1 rack=r1,pdu=a,b dn=cn=x,ou=y --dry-run -o json")).json()
+    assert read["labels"] == {"n1": {"rack": "r1", "pdu": "a,b", "dn": "cn=x,ou=y"}}
+    assert "could be 1250 W" in (await wattshed("label n1 base_watts=1.250", status=2)).err

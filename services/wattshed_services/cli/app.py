@@ -14,6 +14,7 @@ from wattshed_services.cli import (
     events,
     facility,
     hosts,
+    labels,
     nodes,
     placing,
     power,
@@ -46,7 +47,7 @@ app.command()(workloads.release)
 app.command()(workloads.workloads)
 app.command()(workloads.explain)
 app.command()(events.events)
-app.command()(nodes.label)
+app.command()(labels.label)
 app.command()(backup.backup)
 app.command()(backup.restore)
 app.command()(backup.recover)

@@ -1,27 +1,21 @@
-"""`wattshed nodes` and `wattshed label`."""
+"""`wattshed nodes`."""
 
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from wattshed.errors import InvalidRequest, Unavailable
-from wattshed.messages import Labels, NodeListing, NodeRef, NodeStatus
+from wattshed.messages import NodeListing, NodeRef, NodeStatus
 from wattshed.names import HIERARCHY, in_natural_order
-from wattshed.units import counted, format_bytes, format_milli, format_watts, parse_milli
-from wattshed_services.cli.arguments import read_pairs
+from wattshed.units import format_bytes, format_milli, format_watts, parse_milli
 from wattshed_services.cli.groups import listing_group
-from wattshed_services.cli.label_sheet import load_sheet
-from wattshed_services.cli.output import Cell, Output, Styled, print_table, say, show, warn
-from wattshed_services.cli.receipts import make_change
+from wattshed_services.cli.output import Cell, Output, Styled, print_table, say, show, warn_briefly
 from wattshed_services.cli.remote import Remote, on_bus
 
 app = listing_group("List nodes (all, or with --domain D), or forget one.")
 
 _FIGURES = ("FREE GPU", "FREE CPU", "FREE MEMORY", "SHARDS", "DRAW")
-_WARNINGS_SHOWN = 20
 
 
 @app.command("list")
@@ -38,7 +32,7 @@ def list_nodes(
     nodes = remote.call(lambda client: client.nodes(query.domain))
     nothing = f"No node is in {query.domain}." if domain else "No node has been heard from."
     show(output, nodes, _print_nodes if nodes else lambda _: say(nothing))
-    _warn_briefly([f"{node.name}: {warning}" for node in nodes for warning in node.warnings])
+    warn_briefly([f"{node.name}: {warning}" for node in nodes for warning in node.warnings])
 
 
 @app.command()
@@ -54,49 +48,6 @@ def remove(
     result = remote.call(lambda client: client.remove_node(ref.node, force=ref.force))
     outcome = "removed" if result.removed else "not known, so there is nothing to remove"
     show(output, result, lambda _: say(Styled(node, "strong"), f": {outcome}"))
-
-
-@on_bus
-def label(
-    remote: Remote,
-    node: Annotated[str | None, Argument(metavar="NODE", help="The node to label.")] = None,
-    pairs: Annotated[
-        list[str] | None,
-        Argument(metavar="KEY=VALUE", help="As in rack=r1 pdu=a,b; KEY= takes one away."),
-    ] = None,
-    file: Annotated[
-        Path | None,
-        Option("--file", "-f", metavar="FILE", help="CSV with a node column and one per label."),
-    ] = None,
-    output: Output = "table",
-) -> None:
-    """Set a node's location and other labels, over its agent's."""
-    if file and node is None:
-        nodes = load_sheet(file)
-    elif node is not None and pairs and not file:
-        nodes = Labels({node: read_pairs(pairs)}).nodes
-    else:
-        raise InvalidRequest("give either NODE with labels, as in: label n1 rack=r1; or -f FILE")
-    keys = dict.fromkeys(key for labels in nodes.values() for key in labels)
-    line = f"labelled {node or counted(len(nodes), 'node')}: {', '.join(keys)}"
-    make_change(remote, lambda client: client.label(nodes), lambda _: line, output)
-    _point_out_strangers(remote, set(nodes), domain=node and f"node:{node}")
-
-
-def _point_out_strangers(remote: Remote, labelled: set[str], domain: str | None) -> None:
-    """A node may be labelled before it joins. But a slip in its name would go unnoticed."""
-    try:
-        known = {node.name for node in remote.call(lambda client: client.nodes(domain))}
-    except Unavailable:
-        return  # the labels are in force all the same
-    strangers = sorted(labelled - known)
-    _warn_briefly([f"no node is named {name!r}; its labels wait for it" for name in strangers])
-
-
-def _warn_briefly(warnings: Sequence[str]) -> None:
-    warn(*warnings[:_WARNINGS_SHOWN])
-    if more := len(warnings[_WARNINGS_SHOWN:]):
-        warn(f"and {more:,} more")
 
 
 def _print_nodes(nodes: Sequence[NodeStatus]) -> None:

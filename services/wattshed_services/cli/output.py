@@ -24,6 +24,7 @@ Output = Annotated[
     typer.Option("--output", "-o", case_sensitive=False, help="For people, or for programs."),
 ]
 
+_WARNINGS_SHOWN = 20
 _GAP = "  "
 _LEAST_WRAP_COLUMNS = 30
 
@@ -69,6 +70,12 @@ def say(*parts: Styled | str) -> None:
 def warn(*warnings: str) -> None:
     for warning in warnings:
         print(f"warning: {printable(warning)}", file=sys.stderr, flush=True)
+
+
+def warn_briefly(warnings: Sequence[str]) -> None:
+    warn(*warnings[:_WARNINGS_SHOWN])
+    if more := len(warnings[_WARNINGS_SHOWN:]):
+        warn(f"and {more:,} more")
 
 
 def print_table(
