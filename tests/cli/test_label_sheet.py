@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wattshed import InvalidRequest
+from wattshed import InvalidRequest, limits
 from wattshed.messages import Caps, Labels
 from wattshed_services.cli.label_sheet import Sheet, load_sheet, read_sheet
 
@@ -108,6 +108,23 @@ def test_other_cells_settle_a_number_with_two_plausible_readings_and_the_reader_
     assert sheet.warnings == ["in the column 'Cap (kW)', '1,250' is read as 1250 W"]
 
 
+def test_units_may_have_a_row_of_their_own_and_feeds_any_order():
+    sheet = read_sheet("Host,PDU B,PDU A,Rack,Rack cap\n,,,,kW\nn1,b,a,r1,17")
+    assert sheet == Sheet({"n1": {"pdu": "a,b", "rack": "r1"}}, {"rack:r1": 17_000})
+
+
+@pytest.mark.parametrize("heading", ["Max kW", "Power limit (kW)", "Capacity [kW]", "capKW"])
+def test_in_a_sheet_with_no_nodes_a_cap_is_of_the_innermost_level(heading):
+    assert read_sheet(f"Row,Rack,{heading}\na,r1,17") == Sheet(caps={"rack:r1": 17_000})
+
+
+@pytest.mark.parametrize("limit", ["FILE_VALUES", "SHEET_LINES", "SHEET_COLUMNS", "NODES"])
+def test_a_sheet_past_a_limit_is_told_the_limit(monkeypatch, limit):
+    monkeypatch.setattr(limits, limit, 2)
+    with pytest.raises(InvalidRequest, match=r"(over|to) 2\b"):
+        read_sheet("node,rack,row\nn1,r1,a\nn2,r1,a\nn3,r1,a")
+
+
 def test_caps_go_to_the_domains_of_their_rows():
     sheet = read_sheet(
         "Host,Rack,PDU A,PDU B,Rack limit (kW),PDU B capacity (kW)\n"
@@ -121,7 +138,10 @@ def test_caps_go_to_the_domains_of_their_rows():
 def test_a_free_label_that_looks_like_a_location_or_watts_is_pointed_out(heading):
     sheet = read_sheet(f"node,rack,pdu,Power state,Base image,{heading}\nn1,r1,a,on,7,12")
     assert sheet.labels["n1"] == {
-        "rack": "r1", "pdu": "a", "power state": "on", "base image": "7",
+        "rack": "r1",
+        "pdu": "a",
+        "power state": "on",
+        "base image": "7",
         heading.lower(): "12",
     }
     (warning,) = sheet.warnings
@@ -176,8 +196,9 @@ def test_netbox_feeds_cap_a_rack_at_what_it_has_with_one_side_lost():
     sheet = read_sheet(FEEDS)
     assert sheet.caps == {"rack:dual": 2944, "rack:four": 3200, "rack:lone": 17_736}
     assert not sheet.labels
-    assert "left out 2 feeds" in sheet.warnings[0]
-    assert "default of 80%" in sheet.warnings[1]
+    assert "rack:four has 4 feeds" in sheet.warnings[0]
+    assert "left out 2 feeds" in sheet.warnings[1]
+    assert "default of 80%" in sheet.warnings[2]
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,9 @@ from wattshed.messages._base import check_range, checked, node_labels
 from wattshed.names import BASE_WATTS, LOCATION, check_name, clean_domain, pdus
 from wattshed.units import counted
 from wattshed_services.cli.sheets import netbox
-from wattshed_services.cli.sheets.headings import CAP, IGNORE, LABEL, NODE, Column, plain
+from wattshed_services.cli.sheets.headings import CAP, IGNORE, LABEL, NODE, WATTS_IN, Column, plain
 from wattshed_services.cli.sheets.layout import caps, find_header, settle_columns
-from wattshed_services.cli.sheets.rows import Row, read_rows
+from wattshed_services.cli.sheets.rows import Row, check_size, read_rows
 from wattshed_services.cli.sheets.watts import WattsReader
 
 _TOTAL = re.compile(r"(grand[ _-]|sub[ _-]?)?(totals?|sum):?", re.IGNORECASE)
@@ -43,9 +43,17 @@ def read_sheet(text: str, meanings: Mapping[str, str] | None = None) -> Sheet:
     """`meanings` are by heading. An empty cell says nothing, so it leaves a label as it is."""
     meanings = meanings or {}
     delimiter, header = find_header(text, meanings)
+    check_size(text, delimiter)
     rows = [row for row in read_rows(text, delimiter) if _is_data(row, header)]
+    if rows and _has_only_units(rows[0]):
+        units = itertools.chain(rows.pop(0).cells, itertools.repeat(""))
+        header.cells[:] = map(_with_unit, header.cells, units)
     sheet = Sheet()
-    if netbox.lists_power_feeds(header.cells) and not meanings:
+    if netbox.lists_power_feeds(header.cells) and "name" not in map(plain, meanings):
+        if meanings:
+            raise InvalidRequest(
+                "lists NetBox's power feeds, whose columns are known; drop --column"
+            )
         sheet.caps = netbox.rack_caps(header.cells, rows, sheet.warnings)
     else:
         columns = checked(
@@ -68,6 +76,14 @@ def _is_data(row: Row, header: Row) -> bool:
     first = row.cells[0]
     comment = first.startswith("#") and not (first[1:].isdigit() and any(row.cells[1:]))
     return row.line > header.line and row.cells != header.cells and not comment
+
+
+def _has_only_units(row: Row) -> bool:
+    return all(plain(cell) in WATTS_IN for cell in row.cells if cell.strip("-"))
+
+
+def _with_unit(heading: str, unit: str) -> str:
+    return f"{heading} ({plain(unit)})" if heading and unit.strip("-") else heading
 
 
 class _Reader:
@@ -124,7 +140,7 @@ class _Reader:
             return
         labels: dict[str, str] = {}
         node, has_caps = "", False
-        for column, cell in filled:
+        for column, cell in sorted(filled, key=lambda pair: pair[0].side):
             if column.meaning == NODE:
                 node = cell
             elif column.meaning == LABEL:

@@ -49,6 +49,7 @@ _DETAILS = _set("u unit units position slot outlet port ports type role model gr
 _PLACES = _set("location loc cage suite pod dc circuit busway")
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _CAMEL = re.compile(r"(?<=[a-z]{2})(?=[A-Z])")
+_SPLIT_APART = re.compile(r"\b(data(?= cent)|k(?= (?:w|va)\b)) ")
 _RUN_TOGETHER = re.compile(
     r"\b(pdu|feed)([a-d])\b|\b(rack|node|row|room|site|base)(name|id|watts)\b"
 )
@@ -123,6 +124,12 @@ def with_meaning(heading: str, meaning: str) -> Column:
     return Column(heading, CAP if cap else spelled, level if cap else None, side, unit, rank=-1)
 
 
+def names_a_maximum(heading: str) -> bool:
+    """As "Max power (kW)" does. That is a rack's cap, but only a server's rating."""
+    rest = set(_words(heading)) - _FILLERS - _POWER - WATTS_IN.keys()
+    return rest in ({"max"}, {"maximum"})
+
+
 def _read_watts(column: Column, words: set[str]) -> Column:
     of_a_domain = column.level in LOCATION
     rest = words - _POWER
@@ -144,4 +151,4 @@ def _read_watts(column: Column, words: set[str]) -> Column:
 def _words(heading: str) -> list[str]:
     text = _CAMEL.sub(" ", heading[:200]).lower().removeprefix("llmgw.io/").replace("_", " ")
     text = _RUN_TOGETHER.sub(lambda both: " ".join(filter(None, both.groups())), text)
-    return _WORD.findall(re.sub(r"\bdata cent", "datacent", text))
+    return _WORD.findall(_SPLIT_APART.sub(r"\1", text))

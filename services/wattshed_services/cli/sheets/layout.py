@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
+from wattshed import limits
 from wattshed._input.strict import suggest
 from wattshed.errors import InvalidRequest
-from wattshed.messages._base import checked
+from wattshed.messages._base import check_range, checked
 from wattshed.names import BASE_WATTS, LEVELS, LOCATION, label_key
 from wattshed_services.cli.sheets import netbox
 from wattshed_services.cli.sheets.headings import (
@@ -19,6 +20,7 @@ from wattshed_services.cli.sheets.headings import (
     LABEL,
     NODE,
     Column,
+    names_a_maximum,
     plain,
     read_heading,
     with_meaning,
@@ -55,19 +57,26 @@ def settle_columns(
     header: Sequence[str], rows: Sequence[Row], given: Mapping[str, str], notes: list[str]
 ) -> list[Column]:
     """`given` has meanings by heading. What the operator should know is added to `notes`."""
+    check_range("the number of headings", sum(map(bool, header)), 0, limits.SHEET_COLUMNS)
     headings = {plain(heading): heading for heading in header if heading}
     for heading in given:
         if plain(heading) not in headings:
             hint = suggest(heading, headings.values())
             raise InvalidRequest(f"--column: no heading is {heading[:60]!r}; {hint}")
     columns = _keep_best(_read_headings(header, {**netbox.meanings(header), **given}))
-    columns = [_with_level(column, columns) for column in columns]
+    named = [column for column in columns if column.meaning in LEVELS]
+    columns = [_with_level(column, named) for column in columns]
     _check_distinct(columns)
     has_nodes = any(column.meaning == NODE for column in columns)
-    for index, column in enumerate(columns):
-        cells = [row.cells[index] for row in rows if index < len(row.cells) and row.cells[index]]
-        if column.resembles and cells:
-            _question(column, cells, columns, "a free label" if has_nodes else "left out", notes)
+    cells: dict[int, list[str]] = {i: [] for i, column in enumerate(columns) if column.resembles}
+    for row in rows if cells else ():
+        for index, cell in enumerate(row.cells):
+            if cell and index in cells:
+                cells[index].append(cell)
+    fate = "a free label" if has_nodes else "left out"
+    for index, its_cells in cells.items():
+        if its_cells:
+            _question(columns[index], its_cells, columns, fate, notes)
     return columns
 
 
@@ -113,9 +122,7 @@ def _keep_best(columns: list[Column]) -> list[Column]:
 
 def _with_level(column: Column, columns: Sequence[Column]) -> Column:
     """A cap that names no level is on what each row is about, in a sheet with no nodes."""
-    levels = [c.meaning for c in columns if c.meaning in LEVELS and not c.side]
-    if column.meaning != LABEL and column.meaning != CAP:
-        return column
+    levels = [other.meaning for other in columns if not other.side]
     if column.meaning == CAP and column.level is None:
         if NODE in levels or not levels:
             return replace(column, meaning=LABEL, resembles="rack_cap", doubtful=True)
@@ -127,6 +134,8 @@ def _with_level(column: Column, columns: Sequence[Column]) -> Column:
         )
     if column.resembles == BASE_WATTS and NODE not in levels and levels:
         innermost = max(levels, key=LEVELS.index)
+        if names_a_maximum(column.heading):
+            return Column(column.heading, CAP, innermost, unit=column.unit)
         return replace(column, resembles=f"{innermost}_cap", doubtful=True)
     return column
 

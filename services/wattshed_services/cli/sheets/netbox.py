@@ -24,21 +24,27 @@ _AVAILABLE = Column("Available Power (VA)", "cap", "pdu", unit="va")
 _FIGURE = re.compile(r"-?(\d{1,6}(?:[.,]\d{1,2})?) ?[VA%]?")
 
 
-def lists_devices(header: Sequence[str]) -> bool:
+def _names(header: Sequence[str]) -> set[str]:
+    """NetBox has no column named Node, so a sheet with one is someone's own."""
     names = set(map(plain, header))
+    return set() if "node" in names else names
+
+
+def lists_devices(header: Sequence[str]) -> bool:
+    names = _names(header)
     return {"name", "site", "rack"} <= names and bool(
         names & {"status", "role", "device role", "manufacturer", "tenant"}
     )
 
 
 def lists_racks(header: Sequence[str]) -> bool:
-    names = set(map(plain, header))
+    names = _names(header)
     signs = {"facility id", "u height", "height", "devices", "space"}
     return "name" in names and "rack" not in names and len(names & signs) > 1
 
 
 def lists_power_feeds(header: Sequence[str]) -> bool:
-    names = set(map(plain, header))
+    names = _names(header)
     return "name" in names and bool(
         "available power va" in names or {"power panel", "amperage"} <= names
     )
@@ -82,6 +88,13 @@ def rack_caps(header: Sequence[str], rows: Sequence[Row], notes: list[str]) -> d
             )
         if feed not in feeds[rack][:100]:
             feeds[rack].append(feed)
+    if not feeds:
+        raise InvalidRequest("lists no power feed that has a rack and the status Active; check it")
+    if "site" not in names and (many := [rack for rack in feeds if len(feeds[rack]) > 2]):
+        notes.append(
+            f"{many[0]} has {len(feeds[many[0]])} feeds; if racks in several sites share that "
+            "name, its cap is too high, so export one site at a time"
+        )
     if skipped:
         notes.append(
             f"left out {counted(len(skipped), 'feed')} with no rack, or not active "

@@ -25,10 +25,16 @@ def possible_delimiters(text: str) -> str:
     return declared[1].strip('"') if declared else _DELIMITERS
 
 
+def check_size(text: str, delimiter: str) -> None:
+    lines = text.count("\n")
+    if lines > limits.SHEET_LINES:
+        raise InvalidRequest(f"has over {limits.SHEET_LINES:,} lines; split it")
+    if lines + text.count(delimiter) > limits.FILE_VALUES:
+        raise InvalidRequest(f"has over {limits.FILE_VALUES:,} cells; split it")
+
+
 def read_rows(text: str, delimiter: str) -> Iterator[Row]:
     """The rows that are not blank, each with the line that it starts on."""
-    if text.count(delimiter) + text.count("\n") > limits.FILE_VALUES:
-        raise InvalidRequest(f"has over {limits.FILE_VALUES:,} cells; split it")
     lines = io.StringIO(f"{text}\n{_END}", newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     line = 1
