@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test bench soak lint format proto pins
+.PHONY: setup demo test test-servers bench soak lint format proto pins
 
 setup: .venv/installed
 	@sh scripts/get-nats-server.sh $(BIN)
@@ -16,22 +16,31 @@ demo: setup
 	@$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 -m 'not cluster'
+
+# The tests that kill, cut off and fill NATS servers, on the system's server and on a current one.
+# NATS_SERVER names that one; by default it is Debian 13's.
+NATS_SERVER ?= .venv/current/nats-server
+ON_CURRENT := WATTSHED_TEST_NATS_SERVER='$(abspath $(NATS_SERVER))' \
+	WATTSHED_TEST_JETSTREAM='sync_interval: always'
+
+test-servers: setup $(NATS_SERVER)
+	$(BIN)/pytest -n 2 -m cluster
+	$(ON_CURRENT) $(BIN)/pytest -n 2 -m 'cluster or faults'
+
+.venv/current/nats-server: | .venv/installed
+	@sh scripts/get-nats-server.sh $(@D) trixie
 
 bench: setup
 	$(BIN)/python -m benchmarks $(BENCH)
 
-# NATS_SERVER names another nats-server for the faults to run on too, and JETSTREAM adds to its
-# settings: make soak NATS_SERVER=/opt/nats-server JETSTREAM='sync_interval: always'
 SEEDS ?= 10000
-FAULTS := WATTSHED_TEST_FAULT_ROUNDS=3 $(BIN)/pytest -s --timeout 900 tests/system/test_faults.py
+FAULTS := WATTSHED_TEST_FAULT_ROUNDS=3 $(BIN)/pytest -s tests/system/test_faults.py
 
-soak: setup
+soak: setup $(NATS_SERVER)
 	$(BIN)/python -m tests.simulator 0 $(SEEDS)
 	$(FAULTS)
-ifdef NATS_SERVER
-	WATTSHED_TEST_NATS_SERVER='$(NATS_SERVER)' WATTSHED_TEST_JETSTREAM='$(JETSTREAM)' $(FAULTS)
-endif
+	$(ON_CURRENT) $(FAULTS)
 
 lint: setup
 	$(BIN)/ruff check .

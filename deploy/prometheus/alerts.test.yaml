@@ -85,3 +85,34 @@ tests:
         alertname: WattshedNoLeader
         exp_alerts:
           - {exp_labels: {severity: critical}, exp_annotations: *no_leader}
+
+  - name: a store that fills is told of early, and a ledger that is mended at once is not
+    interval: 1m
+    input_series:
+      - {series: 'wattshed_store_filling{job="a"}', values: 0 1+0x5}
+      - {series: 'wattshed_store_full{job="a"}', values: 0 0 0 0 1 1}
+      - {series: 'wattshed_ledger_damaged{job="a"}', values: 0 1 0 1 1 1}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: WattshedStoreFull}
+      - {eval_time: 3m, alertname: WattshedLedgerDamaged}
+      - eval_time: 3m
+        alertname: WattshedStoreFilling
+        exp_alerts:
+          - exp_labels: {job: a, severity: warning}
+            exp_annotations:
+              summary: JetStream is near a storage limit
+              description: Placements stop before it is full. `wattshed facility` says which limit.
+      - eval_time: 5m
+        alertname: WattshedStoreFull
+        exp_alerts:
+          - exp_labels: {job: a, severity: critical}
+            exp_annotations:
+              summary: Nothing new is placed, for want of storage
+              description: Listings, holds and releases still work. `wattshed facility` says why.
+      - eval_time: 5m
+        alertname: WattshedLedgerDamaged
+        exp_alerts:
+          - exp_labels: {job: a, severity: critical}
+            exp_annotations:
+              summary: The stored ledger would not replay, and the leader has not mended it
+              description: Keep the allocators running, as they hold the only whole copy. See their logs.

@@ -29,6 +29,29 @@ groups:
           summary: "The drain of {{ $labels.domain }} is blocked"
           description: A replica has nowhere to go. `wattshed facility` shows which, and why.
 
+      - alert: WattshedStoreFilling
+        expr: max by (job) (wattshed_store_filling) == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: JetStream is near a storage limit
+          description: Placements stop before it is full. `wattshed facility` says which limit.
+
+      - alert: WattshedStoreFull
+        expr: max by (job) (wattshed_store_full) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: Nothing new is placed, for want of storage
+          description: Listings, holds and releases still work. `wattshed facility` says why.
+
+      - alert: WattshedLedgerDamaged
+        expr: max by (job) (wattshed_ledger_damaged) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The stored ledger would not replay, and the leader has not mended it
+          description: Keep the allocators running, as they hold the only whole copy. See their logs.
+
       - alert: WattshedNoLeader
         # In turn: no leader that is ready; a cell whose allocators have all gone; none ever seen.
         expr: >-

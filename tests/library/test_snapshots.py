@@ -6,6 +6,8 @@ from wattshed import Unavailable
 from wattshed._store.entries import LostSlot, encode
 from wattshed._store.scrub import Scrub
 
+pytestmark = pytest.mark.faults
+
 STREAM = "WATTSHED_LEDGER"
 BANKS = f"{STREAM}_SNAPSHOTS", f"{STREAM}_SNAPSHOTS_B"
 MARKS = "wattshed.store.ledger.mark"

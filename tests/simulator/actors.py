@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from tests.simulator.network import Store
 from tests.support.engine import START
 from wattshed import Client, Hold, InvalidRequest, Unavailable, Workload, subjects
-from wattshed._store.entries import encode
+from wattshed._store.entries import LostSlot, encode
 from wattshed._store.facility import CHANGES, Change, FacilityState, stored_hold
 from wattshed._store.journal import Journal
 from wattshed.messages import Confirm, Draw, Draws
+from wattshed_services.allocator.work import Room
 
 _CREATED = datetime.fromtimestamp(START, UTC)
 
@@ -99,8 +100,14 @@ class Operator:
         self._journal = Journal(Store(cell.facility, cell.network), CHANGES, "operator")
 
     async def store(self, **fields):
-        change = Change(self.state.revision + 1, **fields)
-        await self._journal.append([encode(change)])
+        change, seen = Change(self.state.revision + 1, **fields), []
+        while True:
+            # The leader writes here too, when it mends the journal.
+            await answered(self._journal.catch_up, seen.append, seen.clear)
+            with contextlib.suppress(LostSlot):
+                if not any(other.revision == change.revision for other in seen):
+                    await self._journal.append([encode(change)])
+                break
         self.state.apply(change)
 
     async def change(self, **fields):
@@ -165,13 +172,26 @@ async def weather(cell, rng, until):
         await passing(4)
         cell.network.down = False
 
+    async def shortage(_):
+        cell.room = Room("short", "short", wants_snapshot=True)
+        await passing(4)
+        cell.room = Room()
+
+    async def loss(_):
+        """Only a running leader can make up for it, so no other fault comes until it has."""
+        cell.network.faultiness = 0
+        await asyncio.sleep(9)  # for stray messages, and for a takeover that is under way
+        if len(cell.leaders) == 1:
+            rng.choice([cell.ledger, cell.facility]).lose_the_start(rng)
+            await asyncio.sleep(9)
+
     while clock() < until:
         await passing(3)
         cell.network.faultiness = rng.choice([0, 0.01, 0.05])
         cell.silent ^= (
             {rng.choice(list(cell.inventories))} if len(cell.silent) < 2 else {min(cell.silent)}
         )
-        fault = rng.choice([crash, stop, freeze, freeze, partition, outage])
+        fault = rng.choice([crash, stop, freeze, freeze, partition, outage, shortage, loss])
         cell.witness.counts[fault.__name__] += 1
         await fault(rng.choice(cell.leaders or cell.allocators))
     cell.network.faultiness = 0

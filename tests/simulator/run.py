@@ -14,8 +14,9 @@ from tests.simulator.network import Store
 from tests.support.engine import node
 from wattshed import Budget, Facility
 from wattshed._runtime.service import stop
+from wattshed._store.facility import CHANGES, FacilityState
 from wattshed._store.journal import Journal
-from wattshed_services.allocator import ledger
+from wattshed_services.allocator import ledger, long_work
 from wattshed_services.allocator.engine.records import RECORDS
 from wattshed_services.allocator.engine.state import State
 
@@ -49,7 +50,10 @@ def simulate(seed, *, fenced=True):
 
     loop.set_exception_handler(fail)
     try:
-        with mock.patch.object(ledger, "LEAST_BACKLOG", 40):
+        with (
+            mock.patch.object(ledger, "LEAST_BACKLOG", 40),
+            mock.patch.object(long_work, "MANY_SHARDS", 4),
+        ):
             main.add_done_callback(lambda _: loop.stop())
             loop.run_forever()
     finally:
@@ -136,6 +140,10 @@ async def _check_the_end(cell, controllers):
     for state in (states[-1], cell.leaders[0].candidate.state):
         replicas = {name: {r.id: r for r in p.replicas} for name, p in state.placements.items()}
         assert replicas == audit.replicas, "a state is not what the ledger's records add up to"
+
+    facility, journal = FacilityState(), Journal(Store(cell.facility, cell.network), CHANGES, "")
+    await answered(journal.catch_up, facility.apply, facility.reset)
+    assert facility == cell.witness.facility, "the facility's journal does not replay"
 
     listed = {d.domain: d for d in (await answered(controllers[0].client.facility)).domains}
     plans = audit.node_plans()

@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 from tests.simulator.run import simulate
+from wattshed._store.scrub import Scrub
 from wattshed_services.allocator.ledger import Ledger
 
 
@@ -15,6 +16,7 @@ def test_nothing_is_overbooked_or_lost_and_all_moves_finish(first):
         "moves",
         "snapshots",
         "crash",
+        "loss",
         "refused held",
         "refused power_cap",
     ):
@@ -36,6 +38,15 @@ def test_it_finds_the_fault_with_the_fence_taken_out():
         AssertionError, match=r"overbooked|placed twice|not placed|passed a cap|was held|went back"
     ):
         run_seeds(fenced=False)
+
+
+def test_it_finds_the_fault_with_the_scrub_taken_out(monkeypatch):
+    async def finds_nothing(_):
+        return None
+
+    monkeypatch.setattr(Scrub, "find_fault", finds_nothing)
+    with pytest.raises(TimeoutError):  # nothing can read the store again
+        run_seeds()
 
 
 def test_it_finds_the_fault_with_the_wait_for_the_append_taken_out(monkeypatch):

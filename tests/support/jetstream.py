@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 
 
 class NatsCluster:
-    def __init__(self, folder, jetstream=""):
+    def __init__(self, folder, config="", jetstream=""):
         names = [f"s{i}" for i in range(3)]
         self._routes = {
             (a, b): Route(partial(self._route_port, b)) for a, b in permutations(names, 2)
@@ -24,8 +24,8 @@ class NatsCluster:
                 f'name: test, listen: "127.0.0.1:-1", advertise: "{nowhere.address}", '
                 f"routes: {json.dumps(routes)}"
             )
-            config = f"server_name: {name}\ncluster {{ {cluster} }}"
-            self.servers[name] = NatsServer(folder / name, config, jetstream)
+            own = f"server_name: {name}\ncluster {{ {cluster} }}\n{config}"
+            self.servers[name] = NatsServer(folder / name, own, jetstream)
         self.url = ",".join(server.url for server in self.servers.values())
 
     def start(self):
@@ -83,10 +83,12 @@ async def lead_from(bus, stream, server):
     await eventually(leads, 120)
 
 
-async def fill_store(bus):
+async def fill_store(bus, most_bytes=None, piece_bytes=256 << 10):
     """Take all the room that the server has. Deleting the stream FILLER gives it back."""
-    await stream_api(bus, "CREATE", "FILLER", name="FILLER", subjects=["filler"])
-    for _ in range(1_000):
-        if b'"error"' in (await bus.ask("filler", bytes(256 << 10), None, 10)).data:
+    replicas = 3 if bus.nats.is_clustered else 1
+    config = {"name": "FILLER", "subjects": ["filler"], "num_replicas": replicas}
+    await stream_api(bus, "CREATE", "FILLER", **config)
+    for _ in range((most_bytes or 256 << 20) // piece_bytes):
+        if b'"error"' in (await bus.ask("filler", bytes(piece_bytes), None, 10)).data:
             return
-    raise AssertionError("the store has no limit")
+    assert most_bytes, "the store has no limit"

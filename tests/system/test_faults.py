@@ -48,15 +48,18 @@ async def test_nothing_is_lost_as_leaders_die_and_freeze_and_the_server_restarts
             await cell.check_the_store()
 
 
+@pytest.mark.cluster
 async def test_nothing_is_lost_as_each_server_is_killed_after_a_snapshot(tmp_path):
     cluster = NatsCluster(tmp_path)
     async with real_cell(cluster, tmp_path) as cell:
         for _ in range(ROUNDS):
+            await lead_from(cell.bus, LEDGER, "s0")
+            await cell.load.progress()
             for name, server in cluster.servers.items():
                 await cell.hold()
                 await cell.cross_a_snapshot()
                 server.kill()
-                await cell.recover("SIGKILL of one server of three")
+                await cell.recover(f"SIGKILL of {name}, of three")
                 if name == "s0":
                     await cell.depose(signal.SIGSTOP)
                 await asyncio.to_thread(server.start)
@@ -67,6 +70,7 @@ async def test_nothing_is_lost_as_each_server_is_killed_after_a_snapshot(tmp_pat
             await cell.check_the_store()
 
 
+@pytest.mark.cluster
 async def test_the_cell_leaves_a_server_that_is_cut_off(tmp_path):
     cluster = NatsCluster(tmp_path)
     async with real_cell(cluster, tmp_path, cluster.servers["s0"].url) as cell:

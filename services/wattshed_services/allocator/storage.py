@@ -7,6 +7,7 @@ The second is read from `WATTSHED_STORE_DIR`, where the allocator can see the se
 
 import asyncio
 import contextlib
+import math
 import os
 import shutil
 from collections.abc import Sequence
@@ -26,13 +27,15 @@ LOOK_SECONDS = 2.0
 
 _WARN_AT = 0.8
 _REFUSE_AT = 0.9
-"""Of a stream's own `max_bytes`, which the reserve cannot relieve."""
+"""A cluster that passes `max_file_store` elects no leaders, so then the reserve is out of reach."""
 _COMPACT_AT = 0.4
 _RESERVE_BYTES = 2 << 20
 """Besides one snapshot. It is halved until it is an eighth of the store."""
 _LEAST_RESERVE_BYTES = 64 << 10
 _AMPLE_DISK_BYTES = 2 << 30
 _LONGEST_RETRY_SECONDS = 60.0
+_LOOKS_A_PROBE_LASTS = 15
+"""A cluster answers from figures that may be half a minute old."""
 
 
 class StorageWatch:
@@ -44,7 +47,7 @@ class StorageWatch:
         self._folder = os.environ.get("WATTSHED_STORE_DIR", "")
         self._seen = Room()
         self._base_bytes = 0
-        self._limit_at_least = 0
+        self._limit_at_least, self._limit_below, self._looks = 0, math.inf, 0
         self._used = self._set_aside = 0
         """Bytes on each server: what the account stores, and the `max_bytes` of our streams."""
         self._refill_at, self._refill_seconds = 0.0, LOOK_SECONDS
@@ -73,10 +76,13 @@ class StorageWatch:
             await asyncio.sleep(LOOK_SECONDS)
 
     def _forget_limit(self) -> None:
-        self._limit_at_least = self._base_bytes = 0
+        self._looks = self._base_bytes = 0
         self._refill_at, self._refill_seconds = 0.0, LOOK_SECONDS
 
     async def _look(self) -> None:
+        if self._looks % _LOOKS_A_PROBE_LASTS == 0:
+            self._limit_at_least, self._limit_below = 0, math.inf
+        self._looks += 1
         journals = [info for store in self._stores if (info := await store.entries.info())]
         banks = [info for store in self._stores for b in store.banks if (info := await b.info())]
         reserve, account = await self._reserve.stream.info(), await account_of(self._bus)
@@ -89,7 +95,10 @@ class StorageWatch:
         if not self._base_bytes:
             self._base_bytes = await self._size_reserve(account_limit)
         size = self._base_bytes + max((info.state.bytes for info in banks), default=0)
-        await self._keep_reserve(size, reserve, account_limit)
+        if all(info.config["max_bytes"] > 0 for info in journals):
+            self._reserve.spent_on = None  # their room is set aside, and its last tenth kept free
+        else:
+            await self._keep_reserve(size, reserve, account_limit)
 
         found = [
             *(_of_stream(info) for info in (*journals, *banks)),
@@ -132,15 +141,17 @@ class StorageWatch:
         if await self._holds(needed, account_limit):
             return Room()
         limit = "the account's max_file" if 0 < account_limit < needed else "max_file_store"
-        return Room(
+        text = (
             f"JetStream holds {format_bytes(self._used)}, over {_WARN_AT:.0%} of {limit}; "
-            "free space or raise the limit",
-            wants_snapshot=True,
+            "free space or raise the limit"
         )
+        if await self._holds(int(self._used / _REFUSE_AT), account_limit):
+            return Room(text, wants_snapshot=True)
+        return Room(text, f"the store is full: {text}", wants_snapshot=True)
 
     async def _holds(self, size: int, account_limit: int) -> bool:
         """Whether the limits let each server store this much in all. True if we cannot tell."""
-        if 0 < account_limit < size:
+        if 0 < account_limit < size or size >= self._limit_below:
             return False
         # One server compares a new stream with what is set aside, and a cluster also with its use.
         taken = max(self._set_aside, self._used if self._bus.nats.is_clustered else 0)
@@ -148,6 +159,7 @@ class StorageWatch:
             try:
                 await self._probe.create(max_bytes=size - taken, num_replicas=1)
             except StoreFull:
+                self._limit_below = size
                 return False
             except Unavailable as error:
                 log.debug("the server's storage limit is unknown", cause=error.message)

@@ -1,4 +1,4 @@
-"""nats-py's client, with three faults of 2.16 and 2.17 mended. Each has a test that shows it."""
+"""nats-py's client, with faults of 2.16 and 2.17 mended, and a way to choose its server."""
 
 import asyncio
 import re
@@ -44,7 +44,12 @@ class SturdyClient(Client):
         # It would write its buffer to the lost socket, fail, and leave its tasks running.
         if not self.is_connected:
             self._pending_data_size = 0
-        await super().close()
+        try:
+            await super().close()
+        finally:
+            # It leaves the socket open if connecting was cancelled, or if closing is.
+            if writer := getattr(self._transport, "_io_writer", None):
+                writer.close()
 
     async def _process_msg(self, *message: Any, **named: Any) -> None:
         # It would stop reading its socket at a header or subject that it cannot decode.

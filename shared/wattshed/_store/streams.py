@@ -244,7 +244,7 @@ async def _ask(
     except NobodyListens:
         raise Unavailable(
             "JetStream is not there to answer; is JetStream up and enabled, on most of the NATS "
-            "servers? A server turns it off when its disk is full"
+            "servers? They stop serving when a disk is full, or a cluster passes max_file_store"
         ) from None
     except NoAnswer:
         raise Unavailable(
