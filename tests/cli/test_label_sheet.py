@@ -159,6 +159,11 @@ def test_an_operator_can_say_what_a_column_means():
         read_sheet(text, {"Location": "rak"})
 
 
+def test_a_column_named_for_a_level_cannot_be_made_a_free_label():
+    with pytest.raises(InvalidRequest, match="a label named row is never a free one"):
+        read_sheet("node,Row\nn1,7", {"Row": "label"})
+
+
 def test_netbox_devices_give_labels():
     sheet = read_sheet(
         "Name,Status,Site,Location,Rack,Role,ID,Site Group,Power ports,Comments,Last updated\n"

@@ -30,6 +30,7 @@ _LEVEL_WORDS = {
     for rank, word in enumerate(words)
     for plural in (("",) if level == NODE else ("", "s"))  # "Devices" counts them
 }
+FEED_RANK = _SYNONYMS["pdu"].index("feed")
 _NAME_RANK = len(_SYNONYMS[NODE])
 
 

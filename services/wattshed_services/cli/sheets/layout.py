@@ -16,6 +16,7 @@ from wattshed.names import BASE_WATTS, LEVELS, LOCATION, label_key
 from wattshed_services.cli.sheets import netbox
 from wattshed_services.cli.sheets.headings import (
     CAP,
+    FEED_RANK,
     IGNORE,
     LABEL,
     NODE,
@@ -107,17 +108,15 @@ def _keep_best(columns: list[Column]) -> list[Column]:
         kind = column.meaning, column.side
         best[kind] = min(column.rank, best.get(kind, column.rank))
     # "Feed A" beside "PDU 1" is what that PDU is plugged into, and not one more PDU.
-    has_pdus = any(column.meaning == "pdu" and column.rank < 2 for column in columns)
-    return [
-        column.as_label()
-        if (
-            column.meaning in (*LEVELS, BASE_WATTS)
-            and column.rank > best[column.meaning, column.side]
-        )
-        or (column.meaning == "pdu" and has_pdus and column.rank >= 2)
-        else column
-        for column in columns
-    ]
+    has_pdus = any(column.meaning == "pdu" and column.rank < FEED_RANK for column in columns)
+
+    def is_beaten(column: Column) -> bool:
+        if column.meaning == "pdu" and has_pdus and column.rank >= FEED_RANK:
+            return True
+        only_one = column.meaning in (*LEVELS, BASE_WATTS)
+        return only_one and column.rank > best[column.meaning, column.side]
+
+    return [column.as_label() if is_beaten(column) else column for column in columns]
 
 
 def _with_level(column: Column, columns: Sequence[Column]) -> Column:
@@ -148,7 +147,12 @@ def caps(cap: Column, other: Column) -> bool:
 def _check_distinct(columns: Sequence[Column]) -> None:
     def holds(column: Column) -> str:
         if column.meaning == LABEL:
-            return label_key(column.heading)
+            if (key := label_key(column.heading)) in (*LOCATION, BASE_WATTS):
+                raise InvalidRequest(
+                    f"a label named {key} is never a free one; "
+                    f"rename that column, or use --column '{column.heading}=ignore'"
+                )
+            return key
         given_pdu = column.meaning == "pdu" and column.rank < 0
         return f"{column.spelled} {column.heading if given_pdu else column.side}".strip()
 
