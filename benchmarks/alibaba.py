@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from benchmarks import data
-from wattshed._input.cluster import CardSet, Cluster, NodeEntry
 from wattshed.messages import Workload
 from wattshed.units import MILLI
+from wattshed_services.files.cluster import CardSet, Cluster, NodeEntry
 
 TRACES = ("default", "cpu250", "gpushare60", "gpushare100", "gpuspec33", "multigpu50")
 SEEDS = (42, 43, 44)

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from benchmarks import alibaba
 from benchmarks.replay import capacity_gpus
-from wattshed._input.cluster import CardSet, Cluster, NodeEntry
 from wattshed.messages import Budget, Facility, Workload
+from wattshed_services.files.cluster import CardSet, Cluster, NodeEntry
 
 Item = TypeVar("Item")
 

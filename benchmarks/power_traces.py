@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 from benchmarks import data, report
 from wattshed import Budget, Facility, Workload, subjects
-from wattshed._input.cluster import CardSet, Cluster, NodeEntry
 from wattshed.messages import Draw, Draws, ReplicaRef
 from wattshed_services.allocator.plan import engine_for
+from wattshed_services.files.cluster import CardSet, Cluster, NodeEntry
 
 NODES = 8
 BASE_WATTS = 900

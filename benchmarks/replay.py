@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from wattshed import subjects
-from wattshed._input.cluster import Cluster
 from wattshed.messages import Workload, WorkloadRef
 from wattshed_services.allocator.engine.arrays import Floats, Mask
 from wattshed_services.allocator.engine.packing import Packing
 from wattshed_services.allocator.plan import engine_for
+from wattshed_services.files.cluster import Cluster
 
 DEMANDS = (100, 130)
 """The percents of capacity at which the FGD paper reports."""

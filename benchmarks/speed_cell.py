@@ -15,9 +15,9 @@ import nats
 from tests.support.processes import WATTSHED, NatsServer, Process
 from tests.support.waiting import eventually
 from wattshed import Client, Facility, Reading, Workload, subjects
-from wattshed._input.cluster import Cluster
 from wattshed.messages.inventory import HEARTBEAT_SECONDS
 from wattshed.subjects import DEFAULT_PREFIX, Route
+from wattshed_services.files.cluster import Cluster
 
 IN_FLIGHT = 64
 ECHO = "echo"

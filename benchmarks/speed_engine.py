@@ -13,9 +13,9 @@ from benchmarks import alibaba, report
 from benchmarks.speed_halls import capped, located
 from benchmarks.speed_ratios import Ratio, judge
 from wattshed import Workload, subjects
-from wattshed._input.cluster import Cluster
 from wattshed_services.allocator.engine.machine import Engine
 from wattshed_services.allocator.plan import engine_for
+from wattshed_services.files.cluster import Cluster
 
 SLICES = 100
 NEW_SHAPES = 1_000

@@ -5,8 +5,8 @@ from collections import Counter
 from msgspec.structs import replace
 
 from wattshed import Budget, Facility, Reading
-from wattshed._input.cluster import Cluster
 from wattshed.names import domains_of
+from wattshed_services.files.cluster import Cluster
 
 NODE_WATTS = 400
 GPU_WATTS = 300

@@ -11,9 +11,9 @@ import msgspec
 import yaml
 
 from wattshed import subjects
-from wattshed._input.cluster import Cluster
 from wattshed.messages import ErrorReply, Workload
 from wattshed.subjects import NO_REPLY, ROUTES, Route
+from wattshed_services.files.cluster import Cluster
 
 Json = dict[str, Any]
 

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.processes import WATTSHED, NatsServer, Process
 from wattshed import BusOptions, Client
-from wattshed._runtime.bus import Bus
-from wattshed._runtime.service import stop
+from wattshed._transport.bus import Bus
+from wattshed_services.runtime.service import stop
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -44,6 +44,11 @@ async def connect(nats_server):
     yield connect
     for bus in opened:
         await bus.close()
+
+
+@pytest.fixture
+async def bus(connect):
+    return await connect()
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from msgspec.structs import asdict, replace
 from wattshed import _watch, subjects
 from wattshed import messages as m
 from wattshed._input.strict import convert
-from wattshed._runtime import diagnosis
-from wattshed._runtime.bus import Bus, Delivery
+from wattshed._transport import diagnosis
+from wattshed._transport.bus import Bus, Delivery
 from wattshed.errors import InvalidRequest, Unavailable
 from wattshed.options import BusOptions
 from wattshed.subjects import Route

@@ -9,10 +9,10 @@ from tests.support.cells import LiveCell
 from tests.support.waiting import eventually
 from wattshed import Client, Hold, Unavailable, subjects
 from wattshed import client as client_module
-from wattshed._store.jetstream import LEDGER, JetStreamStore
 from wattshed_services.allocator import leadership
 from wattshed_services.allocator.engine.machine import HANDLERS
 from wattshed_services.allocator.service import Allocator
+from wattshed_services.store.jetstream import LEDGER, JetStreamStore
 
 LONG = {
     subjects.DRY_RUN: lambda c: c.place({"name": "x", "replicas": 99, "cpus": 1}, dry_run=True),

@@ -11,13 +11,13 @@ from tests.support.engine import Cell, node
 from tests.support.examples import HALL, ROOT, until_hall_is_heard
 from tests.support.waiting import eventually
 from wattshed import Budget, Facility, Hold, InvalidRequest, Reading, subjects
-from wattshed._runtime.metrics import exposition
-from wattshed._runtime.monitor import Monitor
 from wattshed.messages import Draws
 from wattshed_services.allocator import metrics
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.discovery.service import prepare
 from wattshed_services.facility.service import FacilityService
+from wattshed_services.runtime.metrics import exposition
+from wattshed_services.runtime.monitor import Monitor
 
 ALERTS = ROOT / "deploy/prometheus/alerts.yaml"
 

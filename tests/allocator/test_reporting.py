@@ -12,10 +12,10 @@ from structlog.testing import capture_logs
 from tests.support.engine import node
 from tests.support.waiting import eventually
 from wattshed import Unavailable, Workload, subjects
-from wattshed._runtime import traces
-from wattshed._runtime.service import stop
+from wattshed._transport import traces
 from wattshed_services.allocator import term
 from wattshed_services.allocator.service import Allocator
+from wattshed_services.runtime.service import stop
 
 PROCESS = "process wattshed.v1.workload.place"
 

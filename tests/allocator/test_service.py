@@ -8,12 +8,12 @@ import pytest
 from tests.support.engine import node
 from tests.support.waiting import eventually
 from wattshed import WattshedError, subjects
-from wattshed._runtime.service import stop
-from wattshed._store.entries import FORMAT, Entry, Unreadable, encode
-from wattshed._store.jetstream import LEDGER, JetStreamStore
 from wattshed_services.allocator import ledger, term
 from wattshed_services.allocator.engine.machine import HANDLERS
 from wattshed_services.allocator.service import Allocator
+from wattshed_services.runtime.service import stop
+from wattshed_services.store.entries import FORMAT, Entry, Unreadable, encode
+from wattshed_services.store.jetstream import LEDGER, JetStreamStore
 
 
 @pytest.fixture

@@ -6,10 +6,10 @@ import pytest
 from tests.support.console import TOKEN
 from tests.support.examples import start_hall
 from wattshed import BusOptions
-from wattshed._runtime.listening import listen_on, url_of
 from wattshed_services.console import cell
 from wattshed_services.console.access import Access
 from wattshed_services.console.service import web_server
+from wattshed_services.runtime.listening import listen_on, url_of
 
 
 @pytest.fixture

@@ -8,11 +8,11 @@ from tests.support.console import MARKUP, PAGES, make_trouble, text_of
 from tests.support.examples import start_hall
 from tests.support.waiting import eventually
 from wattshed import AdoptedCard, Adoption, Hold, subjects
-from wattshed._input.cluster import CardSet, NodeEntry
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.console import cell
 from wattshed_services.discovery.service import Discovery
 from wattshed_services.facility.service import FacilityService
+from wattshed_services.files.cluster import CardSet, NodeEntry
 
 
 def names_in(response):

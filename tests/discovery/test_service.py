@@ -9,11 +9,11 @@ from structlog.testing import capture_logs
 from tests.support.hardware import smi_xml
 from tests.support.waiting import eventually
 from wattshed import InvalidRequest, subjects
-from wattshed._hardware.gpus import Gpu, Scanner
 from wattshed.messages import Event, RollCall
 from wattshed_services.discovery import identity, service
 from wattshed_services.discovery.host import Host
 from wattshed_services.discovery.service import Discovery, prepare
+from wattshed_services.hardware.gpus import Gpu, Scanner
 
 
 @pytest.fixture(autouse=True)

@@ -4,11 +4,11 @@ import msgspec
 import pytest
 
 from wattshed import Budget, Facility, Hold, InvalidRequest, limits
-from wattshed._store.facility import FacilityState
 from wattshed.limits import HOLDS_ON_A_DOMAIN
 from wattshed.messages import Apply, HoldRef, Labels
 from wattshed_services.facility.changes import Draft
 from wattshed_services.facility.history import StateWithHistory
+from wattshed_services.store.facility import FacilityState
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 HOUR = timedelta(hours=1)

@@ -4,13 +4,13 @@ import pytest
 
 from tests.support.waiting import eventually
 from wattshed import Budget, Facility, Hold, InvalidRequest, Receipt, Unavailable, subjects
-from wattshed._runtime.bus import encode
-from wattshed._store import upkeep
-from wattshed._store.facility import CHANGES, FacilityState
-from wattshed._store.jetstream import FACILITY, JetStreamStore
-from wattshed._store.journal import Journal
+from wattshed._transport.bus import encode
 from wattshed_services.facility import service
 from wattshed_services.facility.service import FacilityService
+from wattshed_services.store import upkeep
+from wattshed_services.store.facility import CHANGES, FacilityState
+from wattshed_services.store.jetstream import FACILITY, JetStreamStore
+from wattshed_services.store.journal import Journal
 
 
 @pytest.fixture

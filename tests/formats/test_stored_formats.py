@@ -12,9 +12,9 @@ import pytest
 
 from tests.support.command import command
 from wattshed import InvalidRequest, Workload
-from wattshed._store.entries import FORMAT
-from wattshed._store.jetstream import FACILITY, LEDGER, JetStreamStore
 from wattshed_services.allocator.service import Allocator
+from wattshed_services.store.entries import FORMAT
+from wattshed_services.store.jetstream import FACILITY, LEDGER, JetStreamStore
 
 
 async def from_streams(folder, bus, _):

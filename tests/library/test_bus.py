@@ -7,7 +7,7 @@ from structlog.testing import capture_logs
 from tests.support.journals import ListJournal
 from tests.support.waiting import eventually
 from wattshed import InvalidRequest, Unavailable, WattshedError, subjects
-from wattshed._runtime import bus as bus_module
+from wattshed._transport import bus as bus_module
 from wattshed.messages import Inventory, Released, WorkloadRef
 from wattshed.messages.inventory import Agent
 

@@ -8,9 +8,9 @@ import pytest
 from tests.support.examples import HALL, until_hall_is_heard
 from tests.support.waiting import eventually
 from wattshed import Client, InvalidRequest, Unavailable, subjects
-from wattshed._runtime.service import stop
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.discovery.service import prepare
+from wattshed_services.runtime.service import stop
 
 
 class Cell:

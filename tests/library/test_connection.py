@@ -8,13 +8,13 @@ from structlog.testing import capture_logs
 from tests.support.processes import Process, free_port
 from tests.support.waiting import eventually
 from wattshed import BusOptions, Client, InvalidRequest, Unavailable
-from wattshed._runtime import connection
-from wattshed._runtime.connection import Connection
+from wattshed._transport import connection
+from wattshed._transport.connection import Connection
 
 ECHO_SERVICE = """
 import asyncio
 from wattshed import BusOptions
-from wattshed._runtime.service import run_service
+from wattshed_services.runtime.service import run_service
 
 class Echo:
     def __init__(self, bus):

@@ -10,7 +10,7 @@ from tests.support.access import Certificate, Nkey
 from tests.support.processes import free_port
 from tests.support.waiting import eventually
 from wattshed import BusOptions, Denied, InvalidRequest
-from wattshed._runtime.connection import Connection
+from wattshed._transport.connection import Connection
 
 
 @pytest.fixture

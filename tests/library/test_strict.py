@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from wattshed import InvalidRequest, limits
 from wattshed import messages as m
-from wattshed._input.cluster import Cluster
-from wattshed._input.files import load, load_each, load_facility
 from wattshed._input.strict import convert
-from wattshed._runtime.bus import decode
+from wattshed._transport.bus import decode
+from wattshed_services.files.cluster import Cluster
+from wattshed_services.files.loading import load, load_each, load_facility
 
 HOLD = {
     "domain": "rack:r1",

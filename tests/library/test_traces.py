@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from wattshed._runtime import traces
+from wattshed._transport import traces
 
 TRACE = "0af7651916cd43dd8448eb211c80319c"
 PARENT = f"00-{TRACE}-b7ad6b7169203331-00"

@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator, ValidationError
 import wattshed
 from tests.support.examples import EXAMPLES, ROOT, start_hall
 from wattshed import subjects
-from wattshed._runtime.bus import decode
+from wattshed._transport.bus import decode
 from wattshed_services.telemetry.service import Telemetry
 
 PROTO = ROOT / "proto"

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 from tests.simulator.network import Store
 from tests.support.engine import START
 from wattshed import Client, Hold, InvalidRequest, Unavailable, Workload, subjects
-from wattshed._store.entries import LostSlot, encode
-from wattshed._store.facility import CHANGES, Change, FacilityState, stored_hold
-from wattshed._store.journal import Journal
 from wattshed.messages import Confirm, Draw, Draws
 from wattshed_services.allocator.work import Room
+from wattshed_services.store.entries import LostSlot, encode
+from wattshed_services.store.facility import CHANGES, Change, FacilityState, stored_hold
+from wattshed_services.store.journal import Journal
 
 _CREATED = datetime.fromtimestamp(START, UTC)
 

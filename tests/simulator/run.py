@@ -13,12 +13,12 @@ from tests.simulator.loop import SimulatedLoop
 from tests.simulator.network import Store
 from tests.support.engine import node
 from wattshed import Budget, Facility
-from wattshed._runtime.service import stop
-from wattshed._store.facility import CHANGES, FacilityState
-from wattshed._store.journal import Journal
 from wattshed_services.allocator import ledger, long_work
 from wattshed_services.allocator.engine.records import RECORDS
 from wattshed_services.allocator.engine.state import State
+from wattshed_services.runtime.service import stop
+from wattshed_services.store.facility import CHANGES, FacilityState
+from wattshed_services.store.journal import Journal
 
 FAULTY_SECONDS = 30
 CALM_SECONDS = 120

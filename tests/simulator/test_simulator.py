@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 from tests.simulator.run import simulate
-from wattshed._store.scrub import Scrub
 from wattshed_services.allocator.ledger import Ledger
+from wattshed_services.store.scrub import Scrub
 
 
 @pytest.mark.parametrize("first", range(0, 300, 25))

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from tests.support.audit import Audit
-from wattshed._store.entries import decode_entry
-from wattshed._store.facility import CHANGES, FacilityState
 from wattshed_services.allocator.engine.records import RECORDS, Epoch, FacilitySeen
+from wattshed_services.store.entries import decode_entry
+from wattshed_services.store.facility import CHANGES, FacilityState
 
 
 class Witness:

@@ -5,11 +5,11 @@ import asyncio
 from tests.support.engine import node
 from tests.support.waiting import eventually
 from wattshed import BusOptions
-from wattshed._runtime.bus import Bus
-from wattshed._runtime.service import stop
+from wattshed._transport.bus import Bus
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.discovery.service import Discovery
 from wattshed_services.facility.service import FacilityService
+from wattshed_services.runtime.service import stop
 
 
 class LiveCell:

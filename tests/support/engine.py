@@ -5,12 +5,12 @@ from datetime import UTC, datetime
 from tests.support.audit import Audit
 from wattshed import messages as m
 from wattshed import subjects
-from wattshed._input.cluster import NodeEntry
 from wattshed._input.strict import convert
-from wattshed._store.facility import Change, FacilityState, stored_hold
 from wattshed_services.allocator.engine.machine import Engine
 from wattshed_services.allocator.engine.records import RECORDS, encode
 from wattshed_services.allocator.engine.state import State
+from wattshed_services.files.cluster import NodeEntry
+from wattshed_services.store.facility import Change, FacilityState, stored_hold
 
 START = datetime(2030, 1, 1, tzinfo=UTC).timestamp()
 PLAIN = {"margin": 0, "node_watts": 1000, "gpu_watts": 300, "cpu_core_watts": 0}

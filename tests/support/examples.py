@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from tests.support.waiting import eventually
-from wattshed._input.files import load_facility
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.discovery.service import prepare
 from wattshed_services.facility.service import FacilityService
+from wattshed_services.files.loading import load_facility
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples"

@@ -8,9 +8,9 @@ import msgspec
 from tests.support.jetstream import stream_api
 from tests.support.waiting import eventually
 from wattshed import Unavailable
-from wattshed._store.entries import Entry, encode
-from wattshed._store.jetstream import FACILITY, LEDGER, JetStreamStore
-from wattshed._store.journal import Journal
+from wattshed_services.store.entries import Entry, encode
+from wattshed_services.store.jetstream import FACILITY, LEDGER, JetStreamStore
+from wattshed_services.store.journal import Journal
 
 _writers = itertools.count()
 

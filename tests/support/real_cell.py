@@ -11,8 +11,8 @@ from tests.support.load import Load, overbooked, placement
 from tests.support.processes import WATTSHED, Process
 from tests.support.waiting import eventually
 from wattshed import BusOptions, Client, Hold
-from wattshed._runtime.bus import Bus
-from wattshed._store.jetstream import reaches_the_store
+from wattshed._transport.bus import Bus
+from wattshed_services.store.jetstream import reaches_the_store
 
 CLIENTS = 64
 NODES = 12  # too few for all that the clients ask, so that a card freed wrongly is granted again

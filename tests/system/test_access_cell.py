@@ -9,11 +9,11 @@ from tests.support.access import Certificate, ShippedServer
 from tests.support.waiting import eventually
 from wattshed import Client, Denied, InvalidRequest, subjects
 from wattshed import messages as m
-from wattshed._runtime.bus import Bus
-from wattshed._runtime.service import stop
+from wattshed._transport.bus import Bus
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.discovery import service as discovery
 from wattshed_services.facility.service import FacilityService
+from wattshed_services.runtime.service import stop
 from wattshed_services.telemetry import service as telemetry
 
 

@@ -13,7 +13,7 @@ from tests.support.journals import ListJournal
 from tests.support.processes import free_port
 from wattshed import Denied, Unavailable
 from wattshed import subjects as s
-from wattshed._runtime.bus import Bus
+from wattshed._transport.bus import Bus
 
 READS = {s.DRY_RUN, s.EXPLAIN, s.WORKLOADS, s.RECENT, s.NODES, s.METERS, s.DOMAINS, s.PREVIEW}
 READS |= {s.DIAGNOSE, s.DIFF, s.EXPORT}

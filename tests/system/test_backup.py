@@ -9,10 +9,10 @@ from tests.support.command import command
 from tests.support.jetstream import fill_store, stream_api
 from tests.support.journals import ListJournal
 from wattshed import Unavailable
-from wattshed._store import backup
-from wattshed._store.entries import LostSlot
-from wattshed._store.jetstream import FACILITY, LEDGER
-from wattshed._store.snapshots import Draft
+from wattshed_services.store import backup
+from wattshed_services.store.entries import LostSlot
+from wattshed_services.store.jetstream import FACILITY, LEDGER
+from wattshed_services.store.snapshots import Draft
 
 LEDGER_RECORDS = [bytes([i]) * 200_000 for i in range(3)] + [{"after": "the snapshot"}]
 FACILITY_RECORDS = ["a hold", 7]

@@ -13,7 +13,7 @@ from tests.support.examples import HALL, until_hall_is_heard
 from tests.support.processes import WATTSHED, NatsServer, Process, clean_environment, free_port
 from tests.support.waiting import eventually
 from wattshed import Budget, BusOptions, Client, Facility, Hold, Reading, subjects
-from wattshed._runtime.bus import Bus
+from wattshed._transport.bus import Bus
 
 SEND, PROCESS = (f"{step} wattshed.v1.workload.place" for step in ("send", "process"))
 SERVICES = {"allocator": [], "facility": [], "telemetry": [], "discovery": ["--cluster", HALL]}

@@ -10,14 +10,14 @@ from tests.support.journals import compact_as_format_1_did, make_streams_as_form
 from tests.support.load import placement
 from tests.support.waiting import eventually
 from wattshed import Hold, Unavailable, subjects
-from wattshed._store.backup import back_up
-from wattshed._store.entries import encode
-from wattshed._store.facility import CHANGES, FacilityState
-from wattshed._store.jetstream import FACILITY, LEDGER, JetStreamStore
-from wattshed._store.journal import Journal
 from wattshed.messages import WorkloadListing
 from wattshed_services.allocator.engine.records import RECORDS
 from wattshed_services.allocator.engine.state import State
+from wattshed_services.store.backup import back_up
+from wattshed_services.store.entries import encode
+from wattshed_services.store.facility import CHANGES, FacilityState
+from wattshed_services.store.jetstream import FACILITY, LEDGER, JetStreamStore
+from wattshed_services.store.journal import Journal
 
 pytestmark = pytest.mark.faults
 
@@ -58,7 +58,7 @@ async def test_a_running_cell_says_so_and_mends_it(cell, client, stream, stopped
 
 async def snapshot_as_format_1_did(cell, name, monkeypatch):
     """And keep the services that run from replacing it."""
-    monkeypatch.setattr("wattshed._store.scrub.Scrub.outdated", False)
+    monkeypatch.setattr("wattshed_services.store.scrub.Scrub.outdated", False)
     await cell.stop("allocator", "facility")
     state, decoder = (State(), RECORDS) if name == LEDGER else (FacilityState(), CHANGES)
     store = JetStreamStore(cell.bus, name)

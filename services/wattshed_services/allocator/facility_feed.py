@@ -1,10 +1,10 @@
 """The allocator's copy of the facility, read from the facility's own journal."""
 
-from wattshed._store.entries import Store
-from wattshed._store.facility import CHANGES, FacilityState
-from wattshed._store.journal import Journal
-from wattshed._store.upkeep import Upkeep
 from wattshed.errors import Unavailable
+from wattshed_services.store.entries import Store
+from wattshed_services.store.facility import CHANGES, FacilityState
+from wattshed_services.store.journal import Journal
+from wattshed_services.store.upkeep import Upkeep
 
 
 class FacilityFeed:

@@ -10,9 +10,6 @@ from itertools import count
 
 from msgspec.structs import replace
 
-from wattshed._runtime.logs import get_logger
-from wattshed._store.entries import LostSlot, Store
-from wattshed._store.journal import Journal
 from wattshed.errors import Unavailable, WattshedError
 from wattshed.messages import Inventory
 from wattshed_services.allocator.engine.records import RECORDS, Epoch, Record, encode
@@ -21,6 +18,9 @@ from wattshed_services.allocator.facility_feed import FacilityFeed
 from wattshed_services.allocator.heartbeats import Heartbeats
 from wattshed_services.allocator.term import BEAT_SECONDS, EngineFault, Term
 from wattshed_services.allocator.work import World
+from wattshed_services.runtime.logs import get_logger
+from wattshed_services.store.entries import LostSlot, Store
+from wattshed_services.store.journal import Journal
 
 log = get_logger(__name__)
 

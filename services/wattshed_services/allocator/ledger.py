@@ -3,16 +3,16 @@
 import asyncio
 import contextlib
 
-from wattshed._runtime.logs import get_logger
-from wattshed._runtime.service import race
-from wattshed._store.entries import batches
-from wattshed._store.journal import Journal
-from wattshed._store.scrub import SCRUB_SECONDS, Scrub
-from wattshed._store.snapshots import Draft
 from wattshed.errors import Unavailable
 from wattshed_services.allocator.engine.records import Record, encode
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.allocator.work import Work, World
+from wattshed_services.runtime.logs import get_logger
+from wattshed_services.runtime.service import race
+from wattshed_services.store.entries import batches
+from wattshed_services.store.journal import Journal
+from wattshed_services.store.scrub import SCRUB_SECONDS, Scrub
+from wattshed_services.store.snapshots import Draft
 
 log = get_logger(__name__)
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from prometheus_client import Metric
 
-from wattshed._runtime.metrics import Durations, counters, gauge, gauges, histograms
 from wattshed.errors import WattshedError
 from wattshed.messages import Decision, DomainStatus, Listing
 from wattshed_services.allocator.engine.handlers import listings, liveness
@@ -14,6 +13,7 @@ from wattshed_services.allocator.engine.handlers.desk import Desk
 from wattshed_services.allocator.reporting import DECIDING, main_reason
 from wattshed_services.allocator.term import Term
 from wattshed_services.allocator.work import Work
+from wattshed_services.runtime.metrics import Durations, counters, gauge, gauges, histograms
 
 _DOMAINS_IN_A_TURN = 200
 

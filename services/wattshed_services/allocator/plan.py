@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
 from wattshed import subjects
-from wattshed._input.cluster import Cluster
-from wattshed._store.facility import FacilityState
 from wattshed.messages import Decision, Draws, Facility, Workload
 from wattshed_services.allocator.engine.handlers import pitfalls
 from wattshed_services.allocator.engine.machine import Engine
 from wattshed_services.allocator.engine.state import State
+from wattshed_services.files.cluster import Cluster
+from wattshed_services.store.facility import FacilityState
 
 
 def engine_for(cluster: Cluster, now: float) -> Engine:

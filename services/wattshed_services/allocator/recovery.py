@@ -6,17 +6,17 @@ from functools import partial
 
 import msgspec
 
-from wattshed._runtime.bus import Bus
-from wattshed._store.archive import Archive
-from wattshed._store.backup import has_a_leader, patiently, replay
-from wattshed._store.entries import Damaged, encode
-from wattshed._store.facility import CHANGES, FacilityState
-from wattshed._store.jetstream import FACILITY, LEDGER, JetStreamStore, reaches_the_store
-from wattshed._store.salvage import Gap, Records, Remnant, Salvage, salvage
+from wattshed._transport.bus import Bus
 from wattshed.errors import InvalidRequest
 from wattshed.units import counted
 from wattshed_services.allocator.engine import records as r
 from wattshed_services.allocator.lenient_replay import LenientReplay
+from wattshed_services.store.archive import Archive
+from wattshed_services.store.backup import has_a_leader, patiently, replay
+from wattshed_services.store.entries import Damaged, encode
+from wattshed_services.store.facility import CHANGES, FacilityState
+from wattshed_services.store.jetstream import FACILITY, LEDGER, JetStreamStore, reaches_the_store
+from wattshed_services.store.salvage import Gap, Records, Remnant, Salvage, salvage
 
 
 class Account(msgspec.Struct):

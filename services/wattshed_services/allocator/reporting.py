@@ -8,11 +8,12 @@ from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind
 
 from wattshed import subjects
-from wattshed._runtime import logs, traces
+from wattshed._transport import traces
 from wattshed.errors import WattshedError
 from wattshed.messages import Decision, Event, WorkloadRef
 from wattshed_services.allocator.engine.records import Miss
 from wattshed_services.allocator.work import Work
+from wattshed_services.runtime import logs
 
 log = logs.get_logger(__name__)
 

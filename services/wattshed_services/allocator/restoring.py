@@ -6,9 +6,9 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from wattshed._store.archive import Archive
-from wattshed._store.entries import encode
 from wattshed_services.allocator.engine.records import Epoch
+from wattshed_services.store.archive import Archive
+from wattshed_services.store.entries import encode
 
 _EPOCHS = msgspec.msgpack.Decoder(Epoch)
 

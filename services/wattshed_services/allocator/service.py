@@ -13,18 +13,8 @@ from opentelemetry.trace import INVALID_SPAN, Span
 from prometheus_client import Metric
 
 from wattshed import subjects
-from wattshed._runtime import traces
-from wattshed._runtime.bus import Bus, Delivery
-from wattshed._runtime.diagnosis import answer_diagnoses
-from wattshed._runtime.service import in_a_thread, race
-from wattshed._store.jetstream import (
-    FACILITY,
-    LEDGER,
-    JetStreamStore,
-    reaches_the_store,
-    warn_if_unsynced,
-)
-from wattshed._store.reserve import Reserve
+from wattshed._transport import traces
+from wattshed._transport.bus import Bus, Delivery
 from wattshed.errors import InvalidRequest, Unavailable
 from wattshed.messages import Event, Inventory, RollCall
 from wattshed.subjects import Route
@@ -33,6 +23,16 @@ from wattshed_services.allocator.engine.machine import HANDLERS
 from wattshed_services.allocator.leadership import Candidate
 from wattshed_services.allocator.storage import StorageWatch
 from wattshed_services.allocator.work import Intake, Room, Work
+from wattshed_services.runtime.diagnosis import answer_diagnoses
+from wattshed_services.runtime.service import in_a_thread, race
+from wattshed_services.store.jetstream import (
+    FACILITY,
+    LEDGER,
+    JetStreamStore,
+    reaches_the_store,
+    warn_if_unsynced,
+)
+from wattshed_services.store.reserve import Reserve
 
 T = TypeVar("T")
 

@@ -12,14 +12,14 @@ import os
 import shutil
 from collections.abc import Sequence
 
-from wattshed._runtime.connection import Connection
-from wattshed._runtime.logs import get_logger
-from wattshed._store.jetstream import JetStreamStore
-from wattshed._store.reserve import Reserve
-from wattshed._store.streams import Info, StoreFull, Stream, account_of
+from wattshed._transport.connection import Connection
 from wattshed.errors import Unavailable
 from wattshed.units import format_bytes
 from wattshed_services.allocator.work import Room
+from wattshed_services.runtime.logs import get_logger
+from wattshed_services.store.jetstream import JetStreamStore
+from wattshed_services.store.reserve import Reserve
+from wattshed_services.store.streams import Info, StoreFull, Stream, account_of
 
 log = get_logger(__name__)
 

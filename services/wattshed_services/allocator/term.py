@@ -5,10 +5,6 @@ import contextlib
 from collections import deque
 
 from wattshed import subjects
-from wattshed._runtime.logs import get_logger
-from wattshed._runtime.service import race
-from wattshed._store.journal import Journal
-from wattshed._store.scrub import SCRUB_SECONDS
 from wattshed.errors import Unavailable, WattshedError
 from wattshed.messages import Inventory
 from wattshed.messages.inventory import HEARTBEAT_SECONDS
@@ -21,6 +17,10 @@ from wattshed_services.allocator.heartbeats import Heartbeats
 from wattshed_services.allocator.ledger import Ledger
 from wattshed_services.allocator.long_work import UnderWay, is_long
 from wattshed_services.allocator.work import Work, World
+from wattshed_services.runtime.logs import get_logger
+from wattshed_services.runtime.service import race
+from wattshed_services.store.journal import Journal
+from wattshed_services.store.scrub import SCRUB_SECONDS
 
 log = get_logger(__name__)
 

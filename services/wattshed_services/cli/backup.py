@@ -16,8 +16,8 @@ from wattshed_services.cli.output import Output, Styled, say, show, warn
 from wattshed_services.cli.remote import Remote, on_bus
 
 if TYPE_CHECKING:
-    from wattshed._store.archive import Archive
     from wattshed_services.allocator.recovery import Account
+    from wattshed_services.store.archive import Archive
 
 
 class _Summary(msgspec.Struct):
@@ -35,8 +35,8 @@ def backup(
     output: Output = "table",
 ) -> None:
     """Save placements, holds, budgets and labels to a file, while the services run."""
-    from wattshed._store.archive import check_target, write_archive
-    from wattshed._store.backup import back_up
+    from wattshed_services.store.archive import check_target, write_archive
+    from wattshed_services.store.backup import back_up
 
     check_target(file)
     archive = remote.call(lambda client: back_up(client._bus, remote.timeout_seconds))
@@ -54,9 +54,9 @@ def restore(
     output: Output = "table",
 ) -> None:
     """Load a backup into an empty cell, before its services start."""
-    from wattshed._store.archive import read_archive
-    from wattshed._store.backup import restore_into
     from wattshed_services.allocator.restoring import as_restored
+    from wattshed_services.store.archive import read_archive
+    from wattshed_services.store.backup import restore_into
 
     archive = read_archive(file)
     restored = as_restored(archive, paused=paused)
@@ -75,10 +75,10 @@ def recover(
     output: Output = "table",
 ) -> None:
     """Rebuild a cell whose ledger no longer replays, and leave it paused."""
-    from wattshed._store.archive import check_target, read_archive, write_archive
-    from wattshed._store.backup import restore_into
     from wattshed_services.allocator import recovery
     from wattshed_services.allocator.restoring import as_restored
+    from wattshed_services.store.archive import check_target, read_archive, write_archive
+    from wattshed_services.store.backup import restore_into
 
     if file.exists():
         raise InvalidRequest(f"{file}: exists; name a new file, so that no backup is replaced")

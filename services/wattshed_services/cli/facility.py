@@ -9,7 +9,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from wattshed._input.files import load_facility
 from wattshed.messages import Hold, HoldRef, Receipt
 from wattshed.units import counted
 from wattshed_services.cli.arguments import read_time
@@ -20,6 +19,7 @@ from wattshed_services.cli.groups import listing_group
 from wattshed_services.cli.output import Output, print_document, print_json, say, show, warn
 from wattshed_services.cli.receipts import make_change
 from wattshed_services.cli.remote import Remote, on_bus
+from wattshed_services.files.loading import load_facility
 
 app = listing_group("List domains with their watts; set budgets and holds.")
 

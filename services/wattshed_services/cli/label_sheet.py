@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from wattshed import limits
-from wattshed._input.documents import read_text
+from wattshed._input.text import read_text
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Budget
 from wattshed.messages._base import check_range, checked, node_labels

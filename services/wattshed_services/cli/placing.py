@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
-from wattshed._input.cluster import Cluster
-from wattshed._input.files import load, load_each
 from wattshed._input.strict import convert
 from wattshed.errors import InvalidRequest, WattshedError
 from wattshed.messages import Adoption, Decision, Workload
@@ -17,6 +15,8 @@ from wattshed_services.cli.arguments import read_pairs
 from wattshed_services.cli.decisions import exit_if_refused, print_decisions
 from wattshed_services.cli.output import Output, show, warn
 from wattshed_services.cli.remote import Remote, on_bus
+from wattshed_services.files.cluster import Cluster
+from wattshed_services.files.loading import load, load_each
 
 if TYPE_CHECKING:
     from wattshed import Client

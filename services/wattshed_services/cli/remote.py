@@ -52,12 +52,12 @@ class Remote:
 
 @functools.cache
 def _observe() -> None:
-    from wattshed._runtime import logs
+    from wattshed_services.runtime import logs
 
     logs.configure("cli", default_level="error")
     # The SDK is slow to load, and of no use to a command whose spans go nowhere.
     if any(name.startswith("OTEL_") for name in os.environ):
-        from wattshed._runtime import exporters
+        from wattshed_services.runtime import exporters
 
         exporters.configure("cli")
 

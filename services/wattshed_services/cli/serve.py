@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
-from wattshed._runtime.listening import LOOPBACK, listen_on
 from wattshed.options import BusOptions
 from wattshed_services.cli.remote import with_bus_options
 from wattshed_services.console.settings import DEFAULT_PORT, TOKEN_VARIABLE
+from wattshed_services.runtime.listening import LOOPBACK, listen_on
 
 if TYPE_CHECKING:
-    from wattshed._runtime.bus import Bus
-    from wattshed._runtime.service import Service
+    from wattshed._transport.bus import Bus
+    from wattshed_services.runtime.service import Service
 
 app = Typer(help="Run one service, until SIGTERM. It waits for the bus.", no_args_is_help=True)
 
@@ -109,8 +109,8 @@ def _serve(
     prepare: Callable[[], Callable[["Bus"], "Service"]],
     monitor: str | None = None,
 ) -> None:
-    from wattshed._runtime import logs
-    from wattshed._runtime.service import run_service
+    from wattshed_services.runtime import logs
+    from wattshed_services.runtime.service import run_service
 
     # `prepare` may log, and until now a line would go to standard output.
     logs.configure(name)

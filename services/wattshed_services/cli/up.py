@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from wattshed._input.cluster import Cluster
-from wattshed._input.files import load
 from wattshed.options import DEFAULT_URL
 from wattshed.units import counted
 from wattshed_services.cli.output import Output, Styled, print_json, say, warn
+from wattshed_services.files.cluster import Cluster
+from wattshed_services.files.loading import load
 
 if TYPE_CHECKING:
     from wattshed_services.cli.local.cell import Running

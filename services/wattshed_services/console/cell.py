@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from typing import Generic, TypeVar
 
 from wattshed import BusOptions, Client, Unavailable, WattshedError
-from wattshed._runtime.logs import get_logger
-from wattshed._runtime.service import stop
+from wattshed_services.runtime.logs import get_logger
+from wattshed_services.runtime.service import stop
 
 log = get_logger(__name__)
 

@@ -12,7 +12,6 @@ from starlette.routing import Route
 
 from wattshed import Denied, Hold, InvalidRequest, Receipt, WattshedError, Workload
 from wattshed._input.strict import convert
-from wattshed._runtime.logs import get_logger
 from wattshed.messages import HoldRef, Labels
 from wattshed.messages._base import checked
 from wattshed.names import LOCATION
@@ -21,6 +20,7 @@ from wattshed_services.console.access import Access
 from wattshed_services.console.cell import Cell
 from wattshed_services.console.rendering import render
 from wattshed_services.console.settings import TOKEN_VARIABLE
+from wattshed_services.runtime.logs import get_logger
 
 log = get_logger(__name__)
 

@@ -15,12 +15,12 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from wattshed import BusOptions
-from wattshed._runtime import exporters, logs
-from wattshed._runtime.listening import url_of
 from wattshed_services.console import forms, pages
 from wattshed_services.console.access import Access, Guard
 from wattshed_services.console.cell import Cell
 from wattshed_services.console.settings import TOKEN_VARIABLE
+from wattshed_services.runtime import exporters, logs
+from wattshed_services.runtime.listening import url_of
 
 log = logs.get_logger(__name__)
 

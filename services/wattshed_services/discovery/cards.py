@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from wattshed._hardware.gpu import Gpu
 from wattshed.messages import Card
 from wattshed_services.discovery.roster import Roster
+from wattshed_services.hardware.gpu import Gpu
 
 UNKNOWN_PROFILE = "unknown"
 

@@ -9,8 +9,6 @@ from typing import Any, Literal, TypeVar
 from msgspec import field
 
 from wattshed import limits
-from wattshed._hardware.gpu import KINDS
-from wattshed._input.documents import read_document
 from wattshed._input.strict import convert
 from wattshed.errors import InvalidRequest
 from wattshed.messages._base import (
@@ -32,6 +30,8 @@ from wattshed.units import (
     parse_watts,
 )
 from wattshed_services.discovery.machine import parse_cores
+from wattshed_services.files.documents import read_document
+from wattshed_services.hardware.gpu import KINDS
 
 T = TypeVar("T")
 

@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from wattshed._hardware.gpu import KINDS
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Agent, Card
 from wattshed.names import in_natural_order
@@ -14,6 +13,7 @@ from wattshed.units import MILLI, Size, format_bytes, format_milli, parse_bytes,
 from wattshed_services.discovery.config import Allocation, Config, Node
 from wattshed_services.discovery.machine import Machine, format_cores, parse_cores
 from wattshed_services.discovery.roster import Roster, Seat
+from wattshed_services.hardware.gpu import KINDS
 
 T = TypeVar("T")
 

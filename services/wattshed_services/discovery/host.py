@@ -9,9 +9,6 @@ from pathlib import Path
 
 import msgspec
 
-from wattshed._hardware import gpus
-from wattshed._hardware.gpu import KINDS
-from wattshed._runtime.logs import get_logger
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Agent, Inventory
 from wattshed.options import node_name
@@ -22,6 +19,9 @@ from wattshed_services.discovery.config import load_config
 from wattshed_services.discovery.dividing import divide
 from wattshed_services.discovery.roster import Roster, load_roster, save_roster
 from wattshed_services.discovery.sight import Hardware, Sight, read_saved
+from wattshed_services.hardware import gpus
+from wattshed_services.hardware.gpu import KINDS
+from wattshed_services.runtime.logs import get_logger
 
 log = get_logger(__name__)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 
 from wattshed import limits
-from wattshed._hardware.gpu import KINDS, Gpu
 from wattshed.messages import Card
+from wattshed_services.hardware.gpu import KINDS, Gpu
 
 _MOST_SEATS = 4 * limits.CARDS
 

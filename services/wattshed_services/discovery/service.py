@@ -10,16 +10,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from wattshed import subjects
-from wattshed._input.cluster import Cluster
-from wattshed._input.files import load
-from wattshed._runtime.bus import Bus, Delivery, encode
-from wattshed._runtime.logs import get_logger
-from wattshed._runtime.service import race
+from wattshed._transport.bus import Bus, Delivery, encode
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Event, Inventory, RollCall
 from wattshed.messages.inventory import HEARTBEAT_SECONDS
 from wattshed_services.discovery.host import Host
 from wattshed_services.discovery.identity import host_id
+from wattshed_services.files.cluster import Cluster
+from wattshed_services.files.loading import load
+from wattshed_services.runtime.logs import get_logger
+from wattshed_services.runtime.service import race
 
 log = get_logger(__name__)
 

@@ -5,15 +5,16 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from wattshed._hardware.gpus import Gpu, Scanner, parse_gpus
-from wattshed._input.cluster import Cluster
-from wattshed._input.documents import parse_document, read_text
 from wattshed._input.strict import convert
+from wattshed._input.text import read_text
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Inventory
 from wattshed.messages._base import checked
 from wattshed.units import MILLI, parse_milli
 from wattshed_services.discovery.machine import Machine, this_machine
+from wattshed_services.files.cluster import Cluster
+from wattshed_services.files.documents import parse_document
+from wattshed_services.hardware.gpus import Gpu, Scanner, parse_gpus
 
 _FAILED_SCANS_FORGIVEN = 2
 _UNSCANNED = "its driver no longer answers; see discovery's log"

@@ -9,10 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from wattshed import limits
-from wattshed._store.facility import Change, FacilityState, stored_hold
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Budget, Caps, Facility, Hold, HoldRef, HoldStatus, Labels
 from wattshed_services.facility.differences import Summary, between, summarise
+from wattshed_services.store.facility import Change, FacilityState, stored_hold
 
 _NO_CHANGES = Summary(changes=())
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import msgspec
 
-from wattshed._store.facility import Change, FacilityState
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Difference, Facility, HoldStatus
 from wattshed.names import by_level_and_name
 from wattshed.units import parse_seconds, parse_watts
+from wattshed_services.store.facility import Change, FacilityState
 
 _LISTED_BYTES = 256 << 10  # a receipt must fit in one message
 _ACTIONS = ("removed", "changed", "added")

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import msgspec
 
-from wattshed._store.facility import Change, FacilityState
 from wattshed_services.facility.changes import Outcome
 from wattshed_services.facility.differences import Summary, summarise
+from wattshed_services.store.facility import Change, FacilityState
 
 Request = TypeVar("Request")
 

@@ -9,12 +9,12 @@ import contextlib
 import uuid
 from collections.abc import AsyncIterator, Callable
 
-from wattshed._store.entries import LostSlot, Store, encode
-from wattshed._store.facility import CHANGES, Change, FacilityState
-from wattshed._store.journal import Journal
-from wattshed._store.upkeep import Upkeep
 from wattshed.errors import InvalidRequest, Unavailable
 from wattshed_services.facility.changes import Outcome
+from wattshed_services.store.entries import LostSlot, Store, encode
+from wattshed_services.store.facility import CHANGES, Change, FacilityState
+from wattshed_services.store.journal import Journal
+from wattshed_services.store.upkeep import Upkeep
 
 PATIENCE_SECONDS = 10.0
 _TROUBLE_SECONDS = 1.1

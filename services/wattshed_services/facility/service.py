@@ -11,12 +11,8 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from wattshed import subjects
-from wattshed._runtime import diagnosis, traces
-from wattshed._runtime.bus import Bus, Delivery, Unanswered
-from wattshed._runtime.logs import get_logger
-from wattshed._runtime.service import race
-from wattshed._store.jetstream import FACILITY, JetStreamStore, reaches_the_store
-from wattshed._store.scrub import SCRUB_SECONDS
+from wattshed._transport import diagnosis, traces
+from wattshed._transport.bus import Bus, Delivery, Unanswered
 from wattshed.errors import Unavailable, WattshedError
 from wattshed.messages import (
     Caps,
@@ -35,6 +31,11 @@ from wattshed.units import counted
 from wattshed_services.facility.changes import Draft, Outcome
 from wattshed_services.facility.history import StateWithHistory
 from wattshed_services.facility.revisions import Revisions
+from wattshed_services.runtime.diagnosis import answer_diagnoses
+from wattshed_services.runtime.logs import get_logger
+from wattshed_services.runtime.service import race
+from wattshed_services.store.jetstream import FACILITY, JetStreamStore, reaches_the_store
+from wattshed_services.store.scrub import SCRUB_SECONDS
 
 log = get_logger(__name__)
 
@@ -57,9 +58,7 @@ class FacilityService:
 
     async def run(self) -> None:
         self._bus.quorum_test = reaches_the_store
-        diagnoses = diagnosis.answer_diagnoses(
-            self._bus, "facility", lambda: self._revisions.trouble
-        )
+        diagnoses = answer_diagnoses(self._bus, "facility", lambda: self._revisions.trouble)
         await race(self._serve(), diagnoses)
 
     async def _serve(self) -> None:

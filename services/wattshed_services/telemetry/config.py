@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wattshed._input.files import load
 from wattshed._input.strict import convert, suggest
 from wattshed.errors import InvalidRequest
 from wattshed.messages._base import Request, checked
 from wattshed.units import parse_seconds
+from wattshed_services.files.loading import load
 from wattshed_services.telemetry.meters.cards import CardsSettings
 from wattshed_services.telemetry.meters.dcgm import DcgmSettings
 from wattshed_services.telemetry.meters.ipmi import IpmiSettings

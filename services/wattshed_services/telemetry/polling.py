@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from wattshed._runtime import traces
-from wattshed._runtime.logs import get_logger
-from wattshed._runtime.service import race
+from wattshed._transport import traces
 from wattshed.messages import Draw
+from wattshed_services.runtime.logs import get_logger
+from wattshed_services.runtime.service import race
 from wattshed_services.telemetry.meters.settings import Read, Shared
 from wattshed_services.telemetry.meters.values import NoReading
 from wattshed_services.telemetry.samples import Sample, mark_span

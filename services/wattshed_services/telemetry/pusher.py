@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from wattshed import subjects
-from wattshed._runtime.bus import Bus, Delivery
+from wattshed._transport.bus import Bus, Delivery
 from wattshed.messages import Reading, RollCall
 from wattshed_services.telemetry.polling import Meter, Polling
 from wattshed_services.telemetry.samples import LastSamples, Sample

@@ -6,11 +6,11 @@ from collections import deque
 from dataclasses import dataclass
 
 from wattshed import subjects
-from wattshed._runtime import traces
-from wattshed._runtime.bus import Bus
-from wattshed._runtime.logs import get_logger
+from wattshed._transport import traces
+from wattshed._transport.bus import Bus
 from wattshed.errors import Denied, Unavailable, WattshedError
 from wattshed.messages import Draws
+from wattshed_services.runtime.logs import get_logger
 from wattshed_services.telemetry.samples import Sample
 
 log = get_logger(__name__)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from opentelemetry import trace
 
 from wattshed import limits
-from wattshed._runtime import traces
+from wattshed._transport import traces
 from wattshed.messages import Draw
 from wattshed.units import format_seconds
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from wattshed import subjects
-from wattshed._runtime import traces
-from wattshed._runtime.bus import Bus, Delivery
-from wattshed._runtime.service import Service, race
+from wattshed._transport import traces
+from wattshed._transport.bus import Bus, Delivery
 from wattshed.errors import Unavailable
 from wattshed.messages import Event, Pushed, Reading, RollCall
+from wattshed_services.runtime.service import Service, race
 from wattshed_services.telemetry.config import Config, load_config
 from wattshed_services.telemetry.polling import Meter, Polling
 from wattshed_services.telemetry.pusher import Pusher

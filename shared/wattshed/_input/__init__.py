@@ -1,1 +1,1 @@
-"""Reading what users write: files as they are really saved, and requests."""
+"""Reading what users write: requests as JSON or plain dicts, and the text of a file."""

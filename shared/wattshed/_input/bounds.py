@@ -1,9 +1,13 @@
 """The errors for a file that would take too long or too much memory to read."""
 
+from typing import Any
+
 from wattshed import limits
 from wattshed.errors import InvalidRequest
 
 TOO_DEEP = f"is nested over {limits.NESTING} levels deep; flatten it"
+
+_CONTAINERS = (dict, list)
 
 
 def check_size(language: str, values: int, most_values: int, mappings: int) -> None:
@@ -16,3 +20,17 @@ def check_size(language: str, values: int, most_values: int, mappings: int) -> N
         raise InvalidRequest(
             f"has over {limits.FILE_MAPPINGS:,} mappings, such as nodes and cards; split it"
         )
+
+
+def within_depth(data: Any) -> Any:
+    level = [data]
+    for _ in range(limits.NESTING + 1):
+        level = [
+            child
+            for item in level
+            if isinstance(item, _CONTAINERS)
+            for child in (item.values() if isinstance(item, dict) else item)
+        ]
+    if level:
+        raise InvalidRequest(TOO_DEEP)
+    return data

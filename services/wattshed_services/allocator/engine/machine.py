@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from wattshed import subjects
-from wattshed._store.facility import FacilityState
 from wattshed.errors import Unavailable
 from wattshed.messages import Confirm, Receipt
 from wattshed.subjects import Route
@@ -25,6 +24,7 @@ from wattshed_services.allocator.engine.handlers import (
 from wattshed_services.allocator.engine.handlers.desk import Desk, Output
 from wattshed_services.allocator.engine.records import FacilitySeen, MinutePassed
 from wattshed_services.allocator.engine.state import State
+from wattshed_services.store.facility import FacilityState
 
 Message = TypeVar("Message")
 Reply = TypeVar("Reply")

@@ -5,7 +5,6 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from wattshed._store.facility import FacilityState
 from wattshed.messages import Inventory
 from wattshed_services.allocator.engine import records as r
 from wattshed_services.allocator.engine.demand import Shape, shape_of
@@ -16,6 +15,7 @@ from wattshed_services.allocator.engine.packing import Packing
 from wattshed_services.allocator.engine.power.meters import Meters
 from wattshed_services.allocator.engine.power.policy import Policy
 from wattshed_services.allocator.engine.spent_ids import Spent
+from wattshed_services.store.facility import FacilityState
 
 
 class State:

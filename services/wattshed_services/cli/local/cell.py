@@ -12,9 +12,6 @@ from typing import TypeVar
 
 import msgspec
 
-from wattshed._input.cluster import Cluster
-from wattshed._runtime import logs
-from wattshed._runtime.service import race
 from wattshed.client import Client
 from wattshed.errors import Unavailable
 from wattshed.messages import NodeStatus, Workload
@@ -25,6 +22,9 @@ from wattshed_services.cli.local.console import ConsoleSocket
 from wattshed_services.cli.local.folder import data_folder
 from wattshed_services.cli.local.nats_server import NatsServer
 from wattshed_services.cli.output import warn
+from wattshed_services.files.cluster import Cluster
+from wattshed_services.runtime import logs
+from wattshed_services.runtime.service import race
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ import secrets
 import socket
 from urllib.parse import quote
 
-from wattshed._runtime.listening import listen_on, url_of
 from wattshed.errors import InvalidRequest
 from wattshed_services.console.settings import DEFAULT_PORT, TOKEN_VARIABLE
+from wattshed_services.runtime.listening import listen_on, url_of
 
 
 class ConsoleSocket:

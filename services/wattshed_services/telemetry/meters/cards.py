@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from wattshed._hardware.gpus import Gpu, ScanFailed, scan_gpus
+from wattshed_services.hardware.gpus import Gpu, ScanFailed, scan_gpus
 from wattshed_services.telemetry.meters.settings import MeterSettings, Read, Shared
 from wattshed_services.telemetry.meters.values import CARD, NoReading, Raw
 

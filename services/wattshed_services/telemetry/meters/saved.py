@@ -7,10 +7,10 @@ from typing import TypeVar
 
 import msgspec
 
-from wattshed._hardware.gpus import parse_gpus
-from wattshed._input.documents import read_text
+from wattshed._input.text import read_text
 from wattshed.errors import InvalidRequest
 from wattshed.messages._base import checked
+from wattshed_services.hardware.gpus import parse_gpus
 from wattshed_services.telemetry.meters import cards, dcgm, ipmi, pdus, redfish, walks
 from wattshed_services.telemetry.meters.values import NoReading
 

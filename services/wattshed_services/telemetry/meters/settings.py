@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Hashable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from wattshed._input.documents import read_text
+from wattshed._input.text import read_text
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Draw, Reading
 from wattshed.messages._base import Request, check_range, checked

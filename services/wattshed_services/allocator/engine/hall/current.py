@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattshed._store.facility import FacilityState
 from wattshed.names import pdus
 from wattshed_services.allocator.engine import reasons
 from wattshed_services.allocator.engine.arrays import Ints
@@ -25,6 +24,7 @@ from wattshed_services.allocator.engine.packing.thrift import Thrift
 from wattshed_services.allocator.engine.power.meters import Meters
 from wattshed_services.allocator.engine.power.policy import Policy
 from wattshed_services.allocator.engine.power.totals import Power
+from wattshed_services.store.facility import FacilityState
 
 _TABLE_ROWS = 8_000_000
 """Pools times shapes kept, at about 17 bytes each."""

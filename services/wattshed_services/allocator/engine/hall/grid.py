@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattshed._hardware.integrated import is_integrated
 from wattshed_services.allocator.engine.arrays import Ints, Mask
 from wattshed_services.allocator.engine.demand import CardKind
 from wattshed_services.allocator.engine.fleet import Node, Pool
 from wattshed_services.allocator.engine.power.plans import NodePlan
+from wattshed_services.hardware.integrated import is_integrated
 
 
 class Grouping(NamedTuple):

@@ -1,0 +1,60 @@
+"""Loads each kind of file that users write."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from wattshed._input.strict import convert, convert_in_one_pass, item_name
+from wattshed.errors import InvalidRequest
+from wattshed.messages import Facility
+from wattshed_services.files.cluster import Cluster
+from wattshed_services.files.documents import read_document
+
+T = TypeVar("T")
+
+
+def load(path: Path, kind: type[T]) -> T:
+    with _collector_paused():
+        return convert_in_one_pass(read_document(path), kind, str(path))
+
+
+def load_each(path: Path, kind: type[T]) -> list[T]:
+    """A file of one item or a list of them, such as workloads."""
+    with _collector_paused():
+        data = read_document(path)
+        if not isinstance(data, list):
+            return [convert(data, kind, str(path))]
+        items = []
+        for number, item in enumerate(data, 1):
+            try:
+                items.append(convert(item, kind))
+            except InvalidRequest as error:
+                raise InvalidRequest(f"{path}: {_which(number, item)}: {error}") from None
+        return items
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Loading makes no cycles, and looking for them in a large file takes a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def _which(number: int, item: object) -> str:
+    name = item_name(item)
+    return f"item {number} ({name})" if name else f"item {number}"
+
+
+def load_facility(path: Path) -> Facility:
+    """The `facility:` block of a file, which may be a whole cluster file."""
+    facility = load(path, Cluster).facility
+    if facility is None:
+        raise InvalidRequest(f"{path}: has no facility block; put the settings under facility:")
+    return facility

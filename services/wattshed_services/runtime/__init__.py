@@ -1,0 +1,1 @@
+"""What every service runs on: its process, logs, health, metrics and exporters."""

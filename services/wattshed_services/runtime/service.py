@@ -1,0 +1,106 @@
+"""Runs one service as a process: it waits for the bus, outlasts it, and stops on a signal."""
+
+import asyncio
+import gc
+import signal
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, Protocol, TypeVar
+
+from wattshed._transport.bus import Bus
+from wattshed.errors import Unavailable
+from wattshed.options import BusOptions
+from wattshed_services.runtime import exporters, logs
+from wattshed_services.runtime.monitor import Monitor
+
+log = logs.get_logger(__name__)
+
+T = TypeVar("T")
+
+
+class Service(Protocol):
+    ready: asyncio.Event
+    """Set while the service can do its work."""
+
+    async def run(self) -> None:
+        """Work until cancelled."""
+
+
+def run_service(
+    name: str, options: BusOptions, make: Callable[[Bus], Service], monitor_at: str | None = None
+) -> None:
+    """The body of `wattshed serve NAME`. Health and metrics are served at `monitor_at`."""
+    logs.configure(name)
+    exporters.configure(name)
+    # Messages make many short-lived objects and few cycles, and what is imported lives for ever.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    asyncio.run(_until_signalled(name, options, make, monitor_at))
+
+
+async def stop(*tasks: asyncio.Task[Any]) -> None:
+    """Cancel tasks and wait for them to end."""
+    # Before Python 3.12, wait_for can swallow a cancellation; so we insist.
+    while running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=2)
+
+
+async def race(*jobs: Coroutine[Any, Any, object]) -> None:
+    """Run jobs until the first ends, stop the rest, and raise what the first raised."""
+    tasks = [asyncio.create_task(job) for job in jobs]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await stop(*tasks)
+    for task in done:
+        task.result()
+
+
+async def in_a_thread(job: Callable[[], T]) -> T:
+    """Like `asyncio.to_thread`, but a process that is told to stop does not wait for the job."""
+    outcome: Future[T] = Future()
+
+    def work() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(job())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+async def _until_signalled(
+    name: str, options: BusOptions, make: Callable[[Bus], Service], monitor_at: str | None
+) -> None:
+    signalled, monitor = asyncio.Event(), Monitor()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, signalled.set)
+    async with monitor.serving(monitor_at):
+        await race(
+            _for_ever(name, options, make, monitor),
+            exporters.push_metrics(name, monitor.gather),
+            signalled.wait(),
+        )
+    log.info("stopped")
+
+
+async def _for_ever(
+    name: str, options: BusOptions, make: Callable[[Bus], Service], monitor: Monitor
+) -> None:
+    while True:
+        bus = monitor.bus = Bus(options, name)
+        monitor.service = None
+        try:
+            await bus.open(wait=True)
+            log.info("started", bus=options.address, prefix=options.prefix)
+            service = monitor.service = make(bus)
+            # After a protocol error nats-py closes for good, so the service starts afresh.
+            await race(service.run(), bus.closed.wait())
+        except Unavailable as error:
+            log.warning("starting again", cause=error.message)
+        finally:
+            await bus.close()
+        await asyncio.sleep(1)

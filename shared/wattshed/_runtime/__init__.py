@@ -1,1 +1,0 @@
-"""What every service runs on: the bus, logs and traces."""

@@ -1,0 +1,1 @@
+"""How messages travel: the NATS connection, its credentials, typed requests and trace context."""
