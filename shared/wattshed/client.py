@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import random
 import uuid
 from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -12,9 +11,10 @@ from msgspec.structs import asdict, replace
 
 from wattshed import _watch, subjects
 from wattshed import messages as m
-from wattshed._input.strict import convert
+from wattshed._input.arguments import as_message, name_and_uid
 from wattshed._transport import diagnosis
 from wattshed._transport.bus import Bus, Delivery
+from wattshed._transport.jitter import jittered
 from wattshed.errors import InvalidRequest, Unavailable
 from wattshed.options import BusOptions
 from wattshed.subjects import Route
@@ -24,7 +24,9 @@ Reply = TypeVar("Reply")
 Query = TypeVar("Query", bound=m.Listing)
 Ref = TypeVar("Ref", bound=m.ReplicaRef)
 
-Placed = str | m.Decision
+Fields = Mapping[str, Any]
+"""A message as a plain dict, with the keys of its JSON."""
+Placed = str | m.Decision | Fields
 """A workload by its name, or by a decision, which also pins its uid."""
 
 _ATTEMPT_SECONDS = 2.5
@@ -37,7 +39,8 @@ class Client:
     """Use as `async with Client() as client`. A refusal is a `Decision`; errors are raised.
 
     Each call retries for up to `timeout` seconds and then raises `Unavailable`. Retries are safe:
-    `place` carries a request id, and later calls carry the uid that it returned.
+    `place` carries a request id, and later calls carry the uid that it returned. Any message can
+    be given as a plain dict.
     """
 
     def __init__(self, nats: str | BusOptions | None = None, *, timeout: float = 10) -> None:
@@ -53,19 +56,17 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._bus.close()
 
-    async def place(
-        self, workload: m.Workload | Mapping[str, Any], *, dry_run: bool = False
-    ) -> m.Decision:
+    async def place(self, workload: m.Workload | Fields, *, dry_run: bool = False) -> m.Decision:
         """Place a workload whole or not at all. The same spec again gets the same placement."""
-        if not isinstance(workload, m.Workload):
-            workload = convert(dict(workload), m.Workload)
+        workload = as_message(workload, m.Workload)
         if dry_run:
             return await self._call(subjects.DRY_RUN, workload)
         request = replace(workload, request_id=workload.request_id or _new_id())
         return self._remember(await self._call(subjects.PLACE, request))
 
-    async def adopt(self, adoption: m.Adoption) -> m.Decision:
+    async def adopt(self, adoption: m.Adoption | Fields) -> m.Decision:
         """Record what already runs. Only a double booking is refused."""
+        adoption = as_message(adoption, m.Adoption)
         request = replace(adoption, request_id=adoption.request_id or _new_id())
         return self._remember(await self._call(subjects.ADOPT, request))
 
@@ -148,8 +149,9 @@ class Client:
     async def remove_node(self, node: str, *, force: bool = False) -> m.Removed:
         return await self._call(subjects.REMOVE_NODE, m.NodeRef(node, force))
 
-    async def push(self, reading: m.Reading) -> m.Pushed:
+    async def push(self, reading: m.Reading | Fields) -> m.Pushed:
         """Send one reading. Its age grows while the call retries."""
+        reading = as_message(reading, m.Reading)
         route = subjects.NODE_READING if reading.node else subjects.DOMAIN_READING
         draw, clock = reading.draw(), asyncio.get_running_loop().time
         taken = clock() - draw.age_seconds
@@ -174,9 +176,10 @@ class Client:
         return m.FacilityStatus(tuple(d for page in pages for d in page.items), pages[0].warnings)
 
     async def apply(
-        self, facility: m.Facility, *, dry_run: bool = False, request_id: str | None = None
+        self, facility: m.Facility | Fields, *, dry_run: bool = False, request_id: str | None = None
     ) -> m.Receipt:
         """Replace the policy, all budgets and the holds that a file made. See `changes`."""
+        facility = as_message(facility, m.Facility)
         if dry_run:
             return await self._call(subjects.DIFF, facility)
         fields = asdict(facility)
@@ -191,15 +194,17 @@ class Client:
         self, caps: Mapping[str, float | str], *, request_id: str | None = None
     ) -> m.Receipt:
         """Set the caps of some domains, and leave everything else as it is."""
-        return await self._call(subjects.CAP, m.Caps(dict(caps), request_id or _new_id()))
+        request = as_message({"caps": caps, "request_id": request_id or _new_id()}, m.Caps)
+        return await self._call(subjects.CAP, request)
 
-    async def hold(self, hold: m.Hold) -> m.Receipt:
+    async def hold(self, hold: m.Hold | Fields) -> m.Receipt:
         """Once the receipt is `confirmed`, nothing more is placed in the domain."""
+        hold = as_message(hold, m.Hold)
         return await self._call(subjects.HOLD, replace(hold, id=hold.id or _new_id()[:12]))
 
-    async def preview(self, hold: m.Hold) -> m.HoldPreview:
+    async def preview(self, hold: m.Hold | Fields) -> m.HoldPreview:
         """What a hold or a drain would do now. Nothing changes."""
-        return await self._call(subjects.PREVIEW, hold)
+        return await self._call(subjects.PREVIEW, as_message(hold, m.Hold))
 
     async def lift(
         self,
@@ -215,7 +220,7 @@ class Client:
 
     async def label(self, nodes: Mapping[str, Mapping[str, str]]) -> m.Receipt:
         """Set operator labels by node. An empty value takes a label away."""
-        rows = list(m.Labels({node: dict(ls) for node, ls in nodes.items()}).nodes.items())
+        rows = list(as_message({"nodes": nodes}, m.Labels).nodes.items())
         for start in range(0, len(rows) or 1, _LABELLED_AT_ONCE):
             some = m.Labels(dict(rows[start : start + _LABELLED_AT_ONCE]))
             receipt = await self._call(subjects.LABEL, some)
@@ -238,11 +243,10 @@ class Client:
             if workload in self._uids:
                 return workload, self._uids[workload]
             workload = await self.explain(workload)
-        if workload.uid is None:
-            raise InvalidRequest(
-                f"{workload.workload!r} is not placed; place it first", "not_found"
-            )
-        return workload.workload, workload.uid
+        name, uid = name_and_uid(workload)
+        if uid is None:
+            raise InvalidRequest(f"{name!r} is not placed; place it first", "not_found")
+        return name, uid
 
     async def _report(
         self, route: Route[Ref, m.Decision], request: Ref, state: str | None
@@ -274,7 +278,7 @@ class Client:
                 if clock() + pause >= deadline:
                     raise await diagnosis.explain(self._bus, error) from None
             if clock() - started < patience:
-                await asyncio.sleep(pause * random.uniform(0.5, 1))
+                await asyncio.sleep(jittered(pause))
                 pause = min(2 * pause, 0.4)
             # After a timeout it asks again at once, or the answer to slow work could fall between
             # two attempts. A failover is over within two; past that, the request may be a slow one.

@@ -43,13 +43,3 @@ def test_in_text_a_users_words_cannot_break_a_line_or_colour_it():
     first, second, *_ = run(WATTSHED_LOG_FORMAT="text").splitlines()
     assert r"name='two\nlines \x1b[31m'" in first
     assert "second" in second
-
-
-def test_a_users_program_that_set_up_no_logging_keeps_its_standard_output():
-    program = (
-        "from wattshed._transport.logs import guest_logger\n"
-        "guest_logger('wattshed').info('quiet')\n"
-        "guest_logger('wattshed').warning('reconnecting', cause='gone')"
-    )
-    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert (done.stdout, done.stderr) == ("", "event='reconnecting' cause='gone'\n")

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from types import FunctionType
 from typing import Any
 
 from nats.aio.client import Client
@@ -15,11 +16,22 @@ def _split_as_the_server_does(line: re.Pattern[bytes]) -> re.Pattern[bytes]:
     return re.compile(line.pattern.replace(rb"[^\s]", rb"[^ \t\r\n]").replace(rb"\s+", rb"[ \t]+"))
 
 
-parser.MSG_RE = _split_as_the_server_does(parser.MSG_RE)
-parser.HMSG_RE = _split_as_the_server_does(parser.HMSG_RE)
+class _Parser(parser.Parser):
+    # nats-py's own method, run with other patterns. They are globals of its module, and changing
+    # them there would change every other NATS client in the process.
+    parse = FunctionType(
+        parser.Parser.parse.__code__,
+        vars(parser)
+        | {name: _split_as_the_server_does(vars(parser)[name]) for name in ("MSG_RE", "HMSG_RE")},
+        argdefs=parser.Parser.parse.__defaults__,
+    )
 
 
 class SturdyClient(Client):
+    def __init__(self) -> None:
+        super().__init__()
+        self._ps = _Parser(self)
+
     @property
     def is_clustered(self) -> bool:
         return bool(self._server_info.get("cluster"))

@@ -8,7 +8,6 @@ the whole cell is down, or holds an election, nobody moves.
 import asyncio
 import contextlib
 import dataclasses
-import random
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
@@ -17,6 +16,7 @@ from nats.aio.msg import Msg
 
 from wattshed import subjects
 from wattshed._transport.connection import Connection
+from wattshed._transport.jitter import jittered
 from wattshed._transport.logs import guest_logger
 from wattshed.errors import WattshedError
 
@@ -61,7 +61,7 @@ async def stay_with_quorum(bus: Connection, test: Callable[[], Test]) -> None:
             guest_logger("wattshed").warning("moving to a NATS server with a quorum", to=address)
             bus.faults["no_quorum"] += 1
             await bus.nats.move_to(address)
-        await asyncio.sleep(pause * random.uniform(0.5, 1))
+        await asyncio.sleep(jittered(pause))
 
 
 async def _search(bus: Connection, test: Test) -> str | None:
