@@ -1,6 +1,7 @@
 """Runs one service as a process: it waits for the bus, outlasts it, and stops on a signal."""
 
 import asyncio
+import contextlib
 import gc
 import signal
 import threading
@@ -46,15 +47,15 @@ async def stop(*tasks: asyncio.Task[Any]) -> None:
         await asyncio.wait(running, timeout=2)
 
 
-async def race(*jobs: Coroutine[Any, Any, object]) -> None:
-    """Run jobs until the first ends, stop the rest, and raise what the first raised."""
+async def race(*jobs: Coroutine[Any, Any, T]) -> T:
+    """Run jobs until the first ends, stop the rest, and return or raise what the first did."""
     tasks = [asyncio.create_task(job) for job in jobs]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         await stop(*tasks)
-    for task in done:
-        task.result()
+    results = [task.result() for task in done]  # of several that ended together, any may raise
+    return results[0]
 
 
 async def in_a_thread(job: Callable[[], T]) -> T:
@@ -78,7 +79,11 @@ async def _until_signalled(
     signalled, monitor = asyncio.Event(), Monitor()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, signalled.set)
-    async with monitor.serving(monitor_at):
+    async with contextlib.AsyncExitStack() as stack:
+        if monitor_at is not None:
+            from wattshed_services.runtime import endpoints  # a web server is slow to import
+
+            await stack.enter_async_context(endpoints.serving(monitor, monitor_at))
         await race(
             _for_ever(name, options, make, monitor),
             exporters.push_metrics(name, monitor.gather),
