@@ -1,7 +1,7 @@
 """What an allocator counts, and what its leader knows of the hall."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable
 
 from prometheus_client import Metric
@@ -13,7 +13,7 @@ from wattshed_services.allocator.engine.handlers.desk import Desk
 from wattshed_services.allocator.reporting import DECIDING, main_reason
 from wattshed_services.allocator.term import Term
 from wattshed_services.allocator.work import Work
-from wattshed_services.runtime.metrics import Durations, counters, gauge, gauges, histograms
+from wattshed_services.runtime.metrics import Durations, counters, gauge, gauges
 
 _DOMAINS_IN_A_TURN = 200
 
@@ -41,15 +41,19 @@ class Tally:
     """Of the work that this process has finished, in all its terms."""
 
     def __init__(self) -> None:
-        self.appends = Durations()
-        self._requests: defaultdict[str, Durations] = defaultdict(Durations)
+        self.appends = Durations("ledger_append_duration_seconds", "Of one group commit.")
+        self._requests = Durations(
+            "request_duration_seconds",
+            "From a request's arrival to its reply, with the wait for the ledger.",
+            "subject",
+        )
         # At zero from the start, as Prometheus takes no rate from a series' first value.
         self._decisions = Counter({(name, "accepted", ""): 0 for name in DECIDING.values()})
 
     def count(self, work: Work, seconds: float) -> None:
         if work.route is None:
             return
-        self._requests[work.route.path].add(seconds)
+        self._requests.add(seconds, work.route.path)
         if not work.is_copy and (operation := DECIDING.get(work.route.path)):
             if isinstance(work.reply, WattshedError):
                 self._decisions[operation, "error", work.reply.code] += 1
@@ -66,15 +70,8 @@ class Tally:
                 ["operation", "outcome", "reason"],
                 self._decisions.items(),
             ),
-            histograms(
-                "request_duration_seconds",
-                "From a request's arrival to its reply, with the wait for the ledger.",
-                "subject",
-                self._requests,
-            ),
-            histograms(
-                "ledger_append_duration_seconds", "Of one group commit.", None, {"": self.appends}
-            ),
+            self._requests.family(),
+            self.appends.family(),
         ]
 
 

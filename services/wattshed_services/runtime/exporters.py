@@ -43,15 +43,15 @@ def configure(service: str) -> None:
 async def push_metrics(service: str, gather: "Gather") -> None:
     """Until cancelled: send the metrics at each interval and at the end, where that is wanted."""
     if _is_wanted("METRICS"):
-        from wattshed_services.runtime import otlp
+        from wattshed_services.runtime import otlp_metrics
 
-        if built := _built(lambda: (otlp.MetricSender(service).send, _interval_seconds())):
+        if built := _built(lambda: (_interval_seconds(), otlp_metrics.MetricSender(service).send)):
             await _push(gather, *built)
     await asyncio.Future()
 
 
 async def _push(
-    gather: "Gather", send: Callable[[list["Metric"]], None], interval_seconds: float
+    gather: "Gather", interval_seconds: float, send: Callable[[list["Metric"]], None]
 ) -> None:
     sending: threading.Thread | None = None
     try:

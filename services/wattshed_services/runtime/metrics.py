@@ -1,19 +1,23 @@
 """Metrics as plain numbers, which cost next to nothing until someone asks for them.
 
-Prometheus's metric families are the one model: /metrics prints them, and OTLP is made from them.
+A service gives them as Prometheus's metric families, for /metrics and for OTLP alike.
 """
 
 import asyncio
 from bisect import bisect_left
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import Protocol, runtime_checkable
 
+from opentelemetry.metrics import get_meter
 from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 Gather = Callable[[], Awaitable[list[Metric]]]
 
+METER = "wattshed"
+
+_UNITS = {"seconds": "s", "watts": "W", "bytes": "By"}
 _BOUNDS_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10)
 _SAMPLES_IN_A_TURN = 250
 
@@ -27,15 +31,45 @@ class Measured(Protocol):
 
 
 class Durations:
-    """One series of a histogram."""
+    """A histogram of seconds, with at most one label."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, text: str, label: str | None = None) -> None:
+        self._name, self._text = f"wattshed_{name}", text
+        self._label_names = [label] if label else []
+        self._series: dict[tuple[str, ...], _Series] = {} if label else {(): _Series({})}
+        # OpenTelemetry cannot observe a finished histogram, so it is given each value too. Its
+        # instrument does nothing unless metrics are exported.
+        self._exported = get_meter(METER).create_histogram(
+            self._name, unit_of(name), text, explicit_bucket_boundaries_advisory=_BOUNDS_SECONDS
+        )
+
+    def add(self, seconds: float, *labels: str) -> None:
+        if (series := self._series.get(labels)) is None:
+            series = _Series(dict(zip(self._label_names, labels, strict=True)))
+            self._series[labels] = series
+        series.counts[bisect_left(_BOUNDS_SECONDS, seconds)] += 1
+        series.sum_seconds += seconds
+        self._exported.record(seconds, series.attributes)
+
+    def family(self) -> Metric:
+        family = HistogramMetricFamily(self._name, self._text, labels=self._label_names)
+        bounds = [*(str(float(bound)) for bound in _BOUNDS_SECONDS), "+Inf"]
+        for labels, series in self._series.items():
+            buckets = list(zip(bounds, accumulate(series.counts), strict=True))
+            family.add_metric(labels, buckets, series.sum_seconds)
+        return family
+
+
+class _Series:
+    def __init__(self, attributes: dict[str, str]) -> None:
+        self.attributes = attributes
         self.counts = [0] * (len(_BOUNDS_SECONDS) + 1)
         self.sum_seconds = 0.0
 
-    def add(self, seconds: float) -> None:
-        self.counts[bisect_left(_BOUNDS_SECONDS, seconds)] += 1
-        self.sum_seconds += seconds
+
+def unit_of(name: str) -> str:
+    """OpenTelemetry's unit for a metric, from the last word of its name."""
+    return _UNITS.get(name.rpartition("_")[2], "")
 
 
 def gauge(name: str, text: str, value: float) -> Metric:
@@ -53,15 +87,6 @@ def counters(
     family = CounterMetricFamily(f"wattshed_{name}", text, labels=labels)
     for values, count in counts:
         family.add_metric(values, count)
-    return family
-
-
-def histograms(name: str, text: str, label: str | None, series: Mapping[str, Durations]) -> Metric:
-    family = HistogramMetricFamily(f"wattshed_{name}", text, labels=[label] if label else [])
-    bounds = [*(str(float(bound)) for bound in _BOUNDS_SECONDS), "+Inf"]
-    for value, durations in series.items():
-        buckets = list(zip(bounds, accumulate(durations.counts), strict=True))
-        family.add_metric([value] if label else [], buckets, durations.sum_seconds)
     return family
 
 
