@@ -4,18 +4,29 @@
     wattshed facility hold rack:r1 --drain
 
 It remembers nothing. It compares what Wattshed has placed with what runs, and closes the gap.
+If the cell is restored to an older state, it stops nothing, and saves what runs for adoption.
 """
 
 import argparse
 import asyncio
 import contextlib
 import math
+import shlex
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 import msgspec
 
-from wattshed import Client, Decision, InvalidRequest, Replica, WattshedError, Workload
+from wattshed import (
+    Client,
+    Decision,
+    InvalidRequest,
+    LedgerRewound,
+    Replica,
+    WattshedError,
+    Workload,
+)
 
 
 class Runtime:
@@ -83,6 +94,13 @@ async def report(client: Client, runtime: Runtime, decision: Decision, replica: 
             raise
 
 
+def hand_over(rewound: LedgerRewound, listing: Path) -> NoReturn:
+    """The cell has forgotten what runs. To reconcile with it would stop healthy replicas."""
+    listing.write_bytes(msgspec.json.encode(list(rewound.known.values())))
+    adopt = shlex.join(["wattshed", "adopt", "-f", str(listing)])
+    sys.exit(f"{rewound.message}\nrun `{adopt}`, and then start this controller again")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Keep one workload running on Wattshed.")
     parser.add_argument("name")
@@ -91,10 +109,12 @@ def main() -> None:
     parser.add_argument("--warm-up", type=float, default=2, metavar="SECONDS")
     parser.add_argument("--folder", type=Path, help="for its replicas' files; else NAME-replicas")
     args = parser.parse_args()
+    folder = args.folder or Path(f"{args.name}-replicas")
     try:
         workload = Workload(args.name, args.replicas, gpus=args.gpus, owner=f"example/{args.name}")
-        runtime = Runtime(args.folder or Path(f"{args.name}-replicas"), args.warm_up)
-        asyncio.run(control(workload, runtime))
+        asyncio.run(control(workload, Runtime(folder, args.warm_up)))
+    except LedgerRewound as rewound:
+        hand_over(rewound, folder / "listing.json")
     except WattshedError as error:
         sys.exit(error.message)
     except KeyboardInterrupt:

@@ -18,7 +18,11 @@ class Up(Process):
     def __init__(self, folder, *args):
         self.port = free_port()
         self.url = f"nats://127.0.0.1:{self.port}"
-        env = {"TMPDIR": str(folder), "WATTSHED_CREDS": "/of/another/bus.creds"}
+        env = {
+            "TMPDIR": str(folder),
+            "WATTSHED_CREDS": "/of/another/bus.creds",
+            "WATTSHED_STORE_DIR": "/of/another/server",
+        }
         super().__init__([WATTSHED, "up", "--port", self.port, *args], folder / f"{self.port}", env)
 
     async def until_ready(self):
@@ -103,6 +107,13 @@ async def test_a_cell_is_capped_when_ready_heals_itself_and_keeps_its_state(up, 
         assert [(d.uid, d.replicas) for d in await client.workloads()] == [
             (placed.uid, placed.replicas)
         ]
+
+
+async def test_the_allocator_watches_the_disk_that_the_store_is_on(up, tmp_path):
+    running = await up("--cluster", HALL, "--data", tmp_path / "data").until_ready()
+    (allocator,) = [child for child in running.children() if "allocator" in child.cmdline()]
+    assert allocator.environ()["WATTSHED_STORE_DIR"] == str(tmp_path / "data")
+    assert (tmp_path / "data" / "jetstream").is_dir()
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])

@@ -1,8 +1,12 @@
+import json
 import sys
 
 import pytest
 
+from tests.support.cells import LiveCell
+from tests.support.command import command
 from tests.support.examples import EXAMPLES, start_hall
+from tests.support.jetstream import stream_api
 from tests.support.processes import Process
 from tests.support.waiting import eventually
 from wattshed import Hold
@@ -63,6 +67,34 @@ async def test_the_controller_finishes_a_drain_that_it_was_killed_in(
     assert sorted(steps) == sorted(
         (step, replica.id) for step in ("started", "stopped") for replica in (old, kept, new)
     )
+
+
+async def test_the_controller_stops_nothing_that_a_restored_cell_has_forgotten(
+    nats_server, client, example, tmp_path
+):
+    async def ready():
+        return [r.id for d in await client.workloads() for r in d.replicas if r.state == "ready"]
+
+    async with LiveCell(nats_server.url) as cell:
+        await cell.start_services()
+        assert (await command(nats_server, "backup", tmp_path / "empty")).status == 0
+        words = "web", "--replicas", 1, "--folder", tmp_path, "--warm-up", 0
+        controller = example("controller.py", *words)
+        running = await eventually(ready)
+
+        await cell.stop("allocator", "facility")
+        for stream in ("WATTSHED_LEDGER", "WATTSHED_FACILITY"):
+            await stream_api(cell.bus, "DELETE", stream)
+        assert (await command(nats_server, "restore", tmp_path / "empty", "--paused")).status == 0
+        await cell.start_services()
+        await eventually(lambda: controller.child.poll() is not None)
+
+    listing = tmp_path / "listing.json"
+    assert controller.child.returncode == 1
+    assert f"wattshed adopt -f {listing}" in controller.output()
+    assert [path.stem for path in tmp_path.glob("*.replica")] == running
+    (saved,) = json.loads(listing.read_text())
+    assert [replica["id"] for replica in saved["replicas"]] == running
 
 
 async def test_the_agents_node_takes_placements_and_its_reading_counts(start, client, example):

@@ -117,7 +117,7 @@ class _Cell:
                 warn(f"the cluster file replaced the stored facility: {count_changes(receipt)}")
         self._serve("telemetry")
         self._serve("discovery", *self._simulated_hosts())
-        self._serve("allocator")
+        self._serve_allocator()
         self._serve_console()
         announce(await self._await(self._probe))
         await race(*(child.keep_running() for child in self._children))
@@ -131,6 +131,12 @@ class _Cell:
 
     def _serve(self, name: str, *arguments: str) -> None:
         self._start(name, self._command(name, *arguments))
+
+    def _serve_allocator(self) -> None:
+        """It shares nats-server's disk, so it can warn before that is full."""
+        environment = os.environ | {"WATTSHED_STORE_DIR": str(self._folder)}
+        argv = self._command("allocator")
+        self._children.append(Child("allocator", argv, environment, self._logs))
 
     def _serve_console(self) -> None:
         """Nothing waits for it: a browser that comes early waits on the socket."""
