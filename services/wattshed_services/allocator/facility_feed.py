@@ -1,7 +1,9 @@
 """The allocator's copy of the facility, read from the facility's own journal."""
 
+import contextlib
+
 from wattshed.errors import Unavailable
-from wattshed_services.store.entries import Store
+from wattshed_services.store.entries import LostSlot, Store
 from wattshed_services.store.facility import CHANGES, FacilityState
 from wattshed_services.store.journal import Journal
 from wattshed_services.store.upkeep import Upkeep
@@ -21,6 +23,12 @@ class FacilityFeed:
     async def keep_up(self) -> None:
         """Ours may be the only whole copy left, so the leader mends the journal too."""
         await self._upkeep.run_once()
+
+    async def begin(self) -> None:
+        """On a full disk, nats-server 2.10 skips a number if the write is a stream's first."""
+        if not self._journal.sequence:
+            with contextlib.suppress(LostSlot):
+                await self._journal.append([])
 
     def require(self, revision: int) -> None:
         """Deciding on an older facility than the ledger has confirmed could pass a hold."""

@@ -121,6 +121,7 @@ class Candidate:
         except LostSlot:
             return False
         self.state.apply(epoch)
+        await self._facility.begin()
         return True
 
     async def _lead(self, journal: Journal[Record], seed: str) -> None:
