@@ -1,11 +1,12 @@
 """The baseline: best-fit as the FGD paper defines it, in Wattshed's own engine."""
 
-from wattshed.units import MILLI
 from wattshed_services.allocator.engine.arrays import Floats, Ints
 from wattshed_services.allocator.engine.demand import CardKind, Shape
 from wattshed_services.allocator.engine.hall.grid import Grid
 from wattshed_services.allocator.engine.packing import Packing
 from wattshed_services.allocator.engine.packing.weights import Weights
+
+from wattshed.units import MILLI
 
 _LARGEST_NODE_GPU = 8 * MILLI
 _LARGEST_NODE_MILLICORES = 128 * MILLI

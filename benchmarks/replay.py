@@ -6,11 +6,11 @@ from statistics import mean
 from typing import NamedTuple
 
 import numpy as np
+from wattshed_services.allocator.engine.arrays import Floats, Mask
+from wattshed_services.allocator.engine.packing import Packing
 
 from wattshed import subjects
 from wattshed.messages import Workload, WorkloadRef
-from wattshed_services.allocator.engine.arrays import Floats, Mask
-from wattshed_services.allocator.engine.packing import Packing
 from wattshed_services.allocator.plan import engine_for
 from wattshed_services.files.cluster import Cluster
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from statistics import median
 
 from msgspec.structs import replace
+from wattshed_services.allocator.engine.machine import Engine
 
 from benchmarks import alibaba, report
 from benchmarks.speed_halls import capped, located
 from benchmarks.speed_ratios import Ratio, judge
 from wattshed import Workload, subjects
-from wattshed_services.allocator.engine.machine import Engine
 from wattshed_services.allocator.plan import engine_for
 from wattshed_services.files.cluster import Cluster
 

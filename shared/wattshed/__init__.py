@@ -24,6 +24,8 @@ from wattshed.messages import (
     Rejection,
     Replica,
     Shard,
+    ShardGroup,
+    Update,
     Workload,
 )
 from wattshed.options import BusOptions
@@ -58,7 +60,9 @@ __all__ = [
     "Rejection",
     "Replica",
     "Shard",
+    "ShardGroup",
     "Unavailable",
+    "Update",
     "WattshedError",
     "Workload",
     "subject_token",

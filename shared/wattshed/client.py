@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 
 from wattshed import _watch, subjects
 from wattshed import messages as m
-from wattshed._input.arguments import as_message, name_and_uid
+from wattshed._input.arguments import as_adoption, as_message, name_and_uid
 from wattshed._transport import diagnosis
 from wattshed._transport.bus import Bus, Delivery
 from wattshed._transport.jitter import jittered
@@ -64,27 +64,48 @@ class Client:
         request = replace(workload, request_id=workload.request_id or _new_id())
         return self._remember(await self._call(subjects.PLACE, request))
 
-    async def adopt(self, adoption: m.Adoption | Fields) -> m.Decision:
-        """Record what already runs. Only a double booking is refused."""
-        adoption = as_message(adoption, m.Adoption)
+    async def adopt(self, adoption: m.Adoption | m.Decision | Fields) -> m.Decision:
+        """Record what already runs, or a workload as it was listed. Only a double booking is refused."""
+        adoption = as_adoption(adoption)
         request = replace(adoption, request_id=adoption.request_id or _new_id())
         return self._remember(await self._call(subjects.ADOPT, request))
+
+    async def update(self, spec: m.Workload | Fields, *, dry_run: bool = False) -> m.Decision:
+        """Give a workload a whole new spec. Its replicas then move to it, make before break."""
+        if type(spec) is m.Workload:
+            spec = m.Update(**asdict(spec))
+        request = as_message(spec, m.Update)
+        request = replace(request, uid=request.uid or (await self._pin(request.name))[1])
+        if dry_run:
+            return await self._call(subjects.TRY_UPDATE, request)
+        request = replace(request, request_id=request.request_id or _new_id())
+        return await self._call(subjects.UPDATE, request)
 
     async def scale(self, workload: Placed, replicas: int, stop: Sequence[str] = ()) -> m.Decision:
         name, uid = await self._pin(workload)
         request = m.Scale(name, uid, replicas=replicas, stop=tuple(stop))
         return await self._call(subjects.SCALE, request)
 
-    async def ready(self, workload: Placed, replica: str | None = None) -> m.Decision:
-        """Report one replica as serving, or all that are `placed`."""
-        request = m.ReplicaRef(*await self._pin(workload), replica)
+    async def ready(
+        self, workload: Placed, replica: str | None = None, *, brief: bool = False
+    ) -> m.Decision:
+        """Report one replica as serving, or all that are `placed`.
+
+        With `brief` the answer is `partial`, so that it costs the same however many there are.
+        """
+        request = m.Ready(*await self._pin(workload), replica, brief=brief)
         return await self._report(subjects.READY, request, "placed")
 
     async def stopped(
-        self, workload: Placed, replica: str | None = None, *, force: bool = False
+        self,
+        workload: Placed,
+        replica: str | None = None,
+        *,
+        force: bool = False,
+        brief: bool = False,
     ) -> m.Decision:
         """Free one replica, or all that are `stopping`, or with `force` all."""
-        request = m.Stopped(*await self._pin(workload), replica, force)
+        request = m.Stopped(*await self._pin(workload), replica, force, brief)
         return await self._report(subjects.STOPPED, request, None if force else "stopping")
 
     async def replace(self, workload: Placed, replica: str | None = None) -> m.Decision:
@@ -94,7 +115,7 @@ class Client:
             # Chosen here, so that a retry does not move a second one.
             replicas = (await self._call(subjects.EXPLAIN, m.ReplicaRef(name, uid))).replicas
             replica = next((r.id for r in replicas if r.state != "stopping"), None)
-        return await self._call(subjects.REPLACE, m.ReplicaRef(name, uid, replica))
+        return await self._call(subjects.REPLACE, m.Replace(name, uid, replica))
 
     async def renew(self, workload: Placed) -> m.Decision:
         return await self._call(subjects.RENEW, m.WorkloadRef(*await self._pin(workload)))
@@ -132,9 +153,15 @@ class Client:
 
         It raises `LedgerRewound` rather than show a restored state that lacks what it has shown.
         """
-        return _watch.watch(
-            self._listening, lambda paused: self.workloads(owner, while_paused=paused), owner
-        )
+        return self._watcher(owner).states()
+
+    def changes(self, owner: str | None = None) -> AsyncGenerator[list[m.Decision], None]:
+        """As `watch`, but only what has changed: first every workload, and then each change.
+
+        A decision may be `partial`, or say that its workload is `released`. Its size does not
+        depend on the workload's.
+        """
+        return self._watcher(owner).changes()
 
     async def events(self) -> AsyncGenerator[m.Event, None]:
         """Events as they happen. They are hints, and some may be missed: see `watch`."""
@@ -221,14 +248,25 @@ class Client:
     async def label(self, nodes: Mapping[str, Mapping[str, str]]) -> m.Receipt:
         """Set operator labels by node. An empty value takes a label away."""
         rows = list(as_message({"nodes": nodes}, m.Labels).nodes.items())
+        warnings: dict[str, None] = {}
         for start in range(0, len(rows) or 1, _LABELLED_AT_ONCE):
             some = m.Labels(dict(rows[start : start + _LABELLED_AT_ONCE]))
             receipt = await self._call(subjects.LABEL, some)
-        return receipt
+            # What else an earlier batch warned of, a later one may have mended.
+            warnings.update(dict.fromkeys(receipt.caused))
+        caused = tuple(warnings)
+        return replace(
+            receipt, caused=caused, warnings=(*(warnings | dict.fromkeys(receipt.warnings)),)
+        )
 
     async def resume(self) -> m.Resumed:
         """End the pause that follows `restore --paused` or `recover`."""
         return await self._call(subjects.RESUME, m.Resume())
+
+    def _watcher(self, owner: str | None) -> _watch.Watcher:
+        return _watch.Watcher(
+            self._listening, lambda paused: self.workloads(owner, while_paused=paused), owner
+        )
 
     def _remember(self, decision: m.Decision) -> m.Decision:
         if decision.uid:

@@ -8,6 +8,7 @@ FEEDS = 8  # PDUs of one node
 REPLICAS = 4_096
 SHARDS = 4_096
 SHARDS_IN_ALL = 8_192
+GROUPS = 64  # of a gang
 MODELS = 64
 AGENTS = 256
 CARDS = 256  # of one node, MIG slices included

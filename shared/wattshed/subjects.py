@@ -30,7 +30,7 @@ def check_prefix(prefix: str) -> str:
     return prefix
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Route(Generic[Message, Reply]):
     """A subject below `PREFIX.v1.`. A final `*` stands for a name, and `>` for an event's kind."""
 
@@ -66,10 +66,12 @@ NO_REPLY = type(None)
 PLACE = _route("workload.place", m.Workload, m.Decision, "Place a workload, or refuse it.")
 DRY_RUN = _route("workload.dry_run", m.Workload, m.Decision, "Decide, and book nothing.")
 ADOPT = _route("workload.adopt", m.Adoption, m.Decision, "Record what already runs.")
+UPDATE = _route("workload.update", m.Update, m.Decision, "Roll a workload to a new spec.")
+TRY_UPDATE = _route("workload.dry_run_update", m.Update, m.Decision, "What an update would do.")
 SCALE = _route("workload.scale", m.Scale, m.Decision, "Change the number of replicas.")
-READY = _route("workload.ready", m.ReplicaRef, m.Decision, "Report replicas as serving.")
+READY = _route("workload.ready", m.Ready, m.Decision, "Report replicas as serving.")
 STOPPED = _route("workload.stopped", m.Stopped, m.Decision, "Free replicas that have stopped.")
-REPLACE = _route("workload.replace", m.ReplicaRef, m.Decision, "Move one replica.")
+REPLACE = _route("workload.replace", m.Replace, m.Decision, "Move one replica.")
 RENEW = _route("workload.renew", m.WorkloadRef, m.Decision, "Renew a lease.")
 RELEASE = _route("workload.release", m.WorkloadRef, m.Released, "Free a whole workload.")
 EXPLAIN = _route("workload.explain", m.ReplicaRef, m.Decision, "A placement, or a recent refusal.")
@@ -83,7 +85,7 @@ REMOVE_NODE = _route("node.remove", m.NodeRef, m.Removed, "Forget a node.")
 
 NODE_READING = _route("power.node.*", m.Reading, m.Pushed, "A node's reading.", "telemetry")
 DOMAIN_READING = _route("power.domain.*", m.Reading, m.Pushed, "A domain's reading.", "telemetry")
-DRAW = _route("power.draw", m.Draws, m.Pushed, "Readings that telemetry has checked.")
+DRAW = _route("power.draw", m.Draws, m.Taken, "Readings that telemetry has checked.")
 METERS = _route("meter.list", m.Listing, m.Page[m.MeterStatus], "List meters.")
 REMOVE_METER = _route("meter.remove", m.MeterRef, m.Removed, "Forget a meter.")
 

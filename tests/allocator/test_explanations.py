@@ -1,7 +1,7 @@
 import pytest
+from wattshed_services.allocator.engine.search import passes
 
 from tests.support.engine import Cell, caps, cards, node, nodes_of, reasons_of
-from wattshed_services.allocator.engine.search import passes
 
 
 def test_each_node_counts_once_under_its_first_reason_in_a_stable_order():

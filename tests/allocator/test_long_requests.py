@@ -4,13 +4,13 @@ import asyncio
 import threading
 
 import pytest
+from wattshed_services.allocator.engine.machine import HANDLERS
 
 from tests.support.cells import LiveCell
 from tests.support.waiting import eventually
 from wattshed import Client, Hold, Unavailable, subjects
 from wattshed import client as client_module
 from wattshed_services.allocator import leadership
-from wattshed_services.allocator.engine.machine import HANDLERS
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.store.jetstream import LEDGER, JetStreamStore
 

@@ -4,13 +4,13 @@ import random
 
 import msgspec
 import pytest
-
-from tests.support.engine import Cell, node, nodes_of, shares_of
-from wattshed.messages import Workload
 from wattshed_services.allocator.engine.demand import shape_of
 from wattshed_services.allocator.engine.packing import Packing
 from wattshed_services.allocator.engine.packing.history import History
 from wattshed_services.allocator.engine.records import Grant
+
+from tests.support.engine import Cell, node, nodes_of, shares_of
+from wattshed.messages import Workload
 
 
 def hall():

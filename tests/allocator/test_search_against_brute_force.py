@@ -5,11 +5,11 @@ from collections import Counter
 from itertools import combinations, combinations_with_replacement, product
 
 import pytest
+from wattshed_services.allocator.engine.records import Grant
 
 from tests.support.engine import Cell, cards, node
 from wattshed import Workload
 from wattshed.units import parse_milli
-from wattshed_services.allocator.engine.records import Grant
 
 
 def some_cell(rng):

@@ -4,12 +4,12 @@ import asyncio
 import json
 
 import pytest
+from wattshed_services.allocator.engine.machine import HANDLERS
 
 from tests.support.engine import node
 from tests.support.waiting import eventually
 from wattshed import WattshedError, subjects
 from wattshed_services.allocator import ledger, term
-from wattshed_services.allocator.engine.machine import HANDLERS
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.runtime.service import stop
 from wattshed_services.store.entries import FORMAT, Entry, Unreadable, encode

@@ -6,6 +6,7 @@ from unittest import mock
 
 import structlog
 from msgspec.structs import replace
+from wattshed_services.allocator.engine.records import RECORDS
 
 from tests.simulator.actors import Controller, Operator, answered, weather
 from tests.simulator.cell import Cell
@@ -14,7 +15,6 @@ from tests.simulator.network import Store
 from tests.support.engine import node
 from wattshed import Budget, Facility
 from wattshed_services.allocator import ledger, long_work
-from wattshed_services.allocator.engine.records import RECORDS
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.runtime.service import stop
 from wattshed_services.store.facility import CHANGES, FacilityState

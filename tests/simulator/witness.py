@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from tests.support.audit import Audit
 from wattshed_services.allocator.engine.records import RECORDS, Epoch, FacilitySeen
+
+from tests.support.audit import Audit
 from wattshed_services.store.entries import decode_entry
 from wattshed_services.store.facility import CHANGES, FacilityState
 

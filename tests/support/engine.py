@@ -2,12 +2,13 @@
 
 from datetime import UTC, datetime
 
+from wattshed_services.allocator.engine.machine import Engine
+from wattshed_services.allocator.engine.records import RECORDS, encode
+
 from tests.support.audit import Audit
 from wattshed import messages as m
 from wattshed import subjects
 from wattshed._input.strict import convert
-from wattshed_services.allocator.engine.machine import Engine
-from wattshed_services.allocator.engine.records import RECORDS, encode
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.files.cluster import NodeEntry
 from wattshed_services.store.facility import Change, FacilityState, stored_hold

@@ -12,11 +12,12 @@ from msgspec.structs import replace
 
 from wattshed.errors import Unavailable, WattshedError
 from wattshed.messages import Inventory
-from wattshed_services.allocator.engine.records import RECORDS, Epoch, Record, encode
+from wattshed_services.allocator.engine.model.format1 import RECORDS, AnyRecord
+from wattshed_services.allocator.engine.model.records import Epoch, encode
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.allocator.facility_feed import FacilityFeed
 from wattshed_services.allocator.heartbeats import Heartbeats
-from wattshed_services.allocator.term import BEAT_SECONDS, EngineFault, Term
+from wattshed_services.allocator.term import BEAT_SECONDS, Failed, Term
 from wattshed_services.allocator.work import World
 from wattshed_services.runtime.logs import get_logger
 from wattshed_services.store.entries import LostSlot, Store
@@ -42,7 +43,7 @@ class Candidate:
         self._heartbeats = Heartbeats(self._clock())
         self.state = State()
         self.term: Term | None = None
-        self._journal: Journal[Record] | None = None
+        self._journal: Journal[AnyRecord] | None = None
         self._waiting_for: Unavailable | None = None
         self.following = False
         """Whether, as a standby, it has caught up behind a leader that is alive."""
@@ -74,10 +75,10 @@ class Candidate:
     def _reset(self) -> None:
         self.state = State()
 
-    def _apply(self, record: Record) -> None:
+    def _apply(self, record: AnyRecord) -> None:
         self.state.apply(record)
 
-    async def _stand_by(self, journal: Journal[Record]) -> None:
+    async def _stand_by(self, journal: Journal[AnyRecord]) -> None:
         """Return as the leader."""
         moved_at = self._clock()
         while True:
@@ -106,13 +107,16 @@ class Candidate:
             await asyncio.sleep(_POLL_SECONDS)
 
     def _keep_warm(self) -> None:
-        """The facility and the hall are ready before they are needed: a large one takes seconds."""
-        wall = self._world.wall_time()
-        if self.state.facility.revision != self._facility.state.revision:
-            self.state.set_facility(self._facility.state.copy(), wall)
-        self.state.hall(wall)
+        """The index is ready before it is needed, as the first build of a large one takes seconds.
 
-    async def _claim(self, journal: Journal[Record]) -> bool:
+        A revision that no leader has put in force is left to the next, which corrects meters for it.
+        """
+        state, newest = self.state, self._facility.state
+        if state.facility.revision != newest.revision == state.facility_seen:
+            state.set_facility(newest.copy())
+        state.index.sync(self._world.wall_time())
+
+    async def _claim(self, journal: Journal[AnyRecord]) -> bool:
         self.following = False
         last = self.state.epoch
         epoch = Epoch(last.number + 1, False, last.ledger or self._name[:12], last.paused)
@@ -124,9 +128,9 @@ class Candidate:
         await self._facility.begin()
         return True
 
-    async def _lead(self, journal: Journal[Record], seed: str) -> None:
+    async def _lead(self, journal: Journal[AnyRecord], seed: str) -> None:
         epoch = self.state.epoch.number
-        log.info("leading", epoch=epoch, workloads=len(self.state.placements))
+        log.info("leading", epoch=epoch, workloads=len(self.state.workloads))
         self.term = Term(self.state, journal, self._facility, self._heartbeats, self._world, seed)
         try:
             await self.term.run()
@@ -134,8 +138,8 @@ class Candidate:
             log.warning("deposed", epoch=epoch)
         except Unavailable as error:
             log.error("stepping down", cause=error.message)
-        except EngineFault as fault:
-            work = fault.args[0]
+        except Failed as fault:
+            work = fault.work
             log.error(
                 "the engine failed, so its state is read afresh",
                 trace_id=work.trace_id,
@@ -153,7 +157,7 @@ class Candidate:
         finally:
             self.term = None
 
-    async def _resign(self, journal: Journal[Record]) -> None:
+    async def _resign(self, journal: Journal[AnyRecord]) -> None:
         """Spare the next leader its wait."""
         with contextlib.suppress(LostSlot, TimeoutError):
             async with asyncio.timeout(_RESIGN_SECONDS):

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 
 from wattshed.errors import Unavailable
-from wattshed_services.allocator.engine.records import Record, encode
+from wattshed_services.allocator.engine.model.format1 import AnyRecord
+from wattshed_services.allocator.engine.model.records import Record, encode
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.allocator.work import Work, World
 from wattshed_services.runtime.logs import get_logger
@@ -27,7 +28,7 @@ _SNAPSHOT_RETRY_SECONDS = 5.0
 class Ledger:
     """A leader's side of the journal. `run` ends with `LostSlot` once another has appended."""
 
-    def __init__(self, journal: Journal[Record], state: State, world: World) -> None:
+    def __init__(self, journal: Journal[AnyRecord], state: State, world: World) -> None:
         self._journal = journal
         self._state = state
         self._world = world
@@ -38,8 +39,6 @@ class Ledger:
         self._snapshot_wanted = asyncio.Event()
         self._to_capture: Draft | None = None
         self._captured: asyncio.Queue[list[Record]] = asyncio.Queue(1)
-        self.state_in_use = False
-        """While this is set, the state may be changing in another thread."""
         self.fault: str | None = None
         """Why what is stored would not replay, until a new snapshot has replaced it."""
 
@@ -65,7 +64,7 @@ class Ledger:
             await self._wake.wait()
             self._wake.clear()
             done, self._waiting = self._waiting, []
-            draft = None if self.state_in_use else self._to_capture
+            draft = self._to_capture
             # Right now the state is exactly the ledger plus this batch.
             captured = self._state.snapshot() if draft else []
             started = self._clock()

@@ -1,40 +1,53 @@
 """Replays records that come after a gap, and notes what they reveal of it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec.structs import replace
 
 from wattshed.units import parse_milli
-from wattshed_services.allocator.engine import records as r
+from wattshed_services.allocator.engine.model import format1
+from wattshed_services.allocator.engine.model import records as r
 from wattshed_services.allocator.engine.state import State
+
+_Replicas = Sequence[r.Replica | format1.Replica]
 
 
 class LenientReplay:
     """`base` must fit together. What is applied after it may name things that it lacks."""
 
-    def __init__(self, base: Iterable[r.Record]) -> None:
+    def __init__(self, base: Iterable[format1.AnyRecord]) -> None:
         self.state = State()
         for record in base:
             self.state.apply(record)
-        self._before_the_gap = set(self._replicas())
+        self._before_the_gap = {one for w in self.state.workloads.values() for one in w.replicas}
         self._unknown: dict[str, str] = {}
         """Workloads that seem to be running and cannot be rebuilt, with what is known."""
         self._inferred: list[str] = []
 
-    def apply(self, record: r.Record) -> None:
+    def apply(self, record: format1.AnyRecord) -> None:
         state = self.state
         match record:
-            case r.Placed(spec=spec):
-                self.apply(r.Freed(spec.name))
-                if self._make_way(spec.name, record.replicas):
+            case r.Changed() | format1.Changed() if not self._is_known(record):
+                self._unknown[record.name] = _where(record.put) or self._unknown.get(
+                    record.name, ""
+                )
+            case format1.Placed() | format1.Changed():
+                for upgraded in format1.upgrade(record, state.workloads):
+                    self.apply(upgraded)
+            case r.Placed(name=name):
+                self.apply(r.Freed(name))
+                if self._make_way(name, record.replicas):
                     state.apply(record)
-            case r.Changed(name=name):
-                self._change(name, record)
+            case r.Changed():
+                self._change(record)
             case r.Freed(name=name):
                 self._unknown.pop(name, None)
-                if name in state.placements:
+                if name in state.workloads:
                     state.apply(record)
-            case r.NodeRemoved(name=name):
-                if name in state.nodes and not state.nodes[name].bookings:
-                    state.apply(record)
+            case r.NodeRemoved(name=name) | r.NodeLost(name=name) if name not in state.nodes:
+                pass
+            case r.NodeRemoved(name=name) if state.nodes[name].bookings:
+                pass
             case r.NodeSeen(inventory=inventory):
                 node = state.nodes.get(inventory.node)
                 state.apply(r.NodeSeen(node.keeping_booked_cards(inventory)) if node else record)
@@ -50,66 +63,73 @@ class LenientReplay:
         )
         return [*unknown, *self._inferred, *self._overbooked()]
 
-    def _change(self, name: str, change: r.Changed) -> None:
-        placed = self.state.placements.get(name)
-        # A replica's id begins with its workload's uid, which tells a namesake.
+    def _is_known(self, change: r.Changed | format1.Changed) -> bool:
+        """A replica's id begins with its workload's uid, which tells a namesake."""
+        workload = self.state.workloads.get(change.name)
         ids = (*change.gone, *(replica.id for replica in change.put))
-        if placed and not all(replica_id.startswith(placed.uid[:12]) for replica_id in ids):
-            self.apply(r.Freed(name))
-            placed = None
-        if placed is None:
-            self._unknown[name] = _where(change.put) or self._unknown.get(name, "")
-            return
-        known = {replica.id for replica in placed.replicas}
-        if self._make_way(name, [replica for replica in change.put if replica.id not in known]):
-            known = {replica.id for replica in self.state.placements[name].replicas}
-            gone = tuple(replica_id for replica_id in change.gone if replica_id in known)
-            self.state.apply(r.Changed(name, change.standing, change.put, gone))
+        if workload and not all(replica.startswith(workload.uid[:12]) for replica in ids):
+            self.apply(r.Freed(change.name))
+        return change.name in self.state.workloads
 
-    def _make_way(self, name: str, replicas: Iterable[r.StoredReplica]) -> bool:
+    def _change(self, change: r.Changed) -> None:
+        workload = self.state.workloads[change.name]
+        new = [replica for replica in change.put if replica.id not in workload.replicas]
+        if not self._make_way(change.name, new):
+            return
+        revisions = {template.revision for template in change.templates or workload.templates}
+        status = change.status or workload.status
+        needed = {*status.current, *(replica.revision for replica in change.put)}
+        if not revisions >= needed:
+            self._unknown[change.name] = _where([*workload.replicas.values(), *new])
+            self.state.apply(r.Freed(change.name))
+            return
+        if change.templates:  # replicas that stopped in the gap may still have an older revision
+            older = [t for t in workload.templates if t.revision not in revisions]
+            change = replace(change, templates=(*change.templates, *older))
+        gone = tuple(replica for replica in change.gone if replica in workload.replicas)
+        self.state.apply(replace(change, gone=gone))
+
+    def _make_way(self, name: str, replicas: Sequence[r.Replica]) -> bool:
         """Drop what must have left these cards during the gap. False if they are not known."""
-        grants = [grant for replica in replicas for grant in replica.shards]
+        allocations = [one for replica in replicas for one in replica.allocations if not one.kept]
         nodes = self.state.nodes
         if not all(
-            g.node in nodes and all(card in nodes[g.node].slots for card, _ in g.cards)
-            for g in grants
+            one.node in nodes and all(card in nodes[one.node].slots for card, _ in one.cards)
+            for replica in replicas
+            for one in replica.allocations
         ):
             self._unknown[name] = _where(replicas)
             return False
-        for grant in grants:
-            node = nodes[grant.node]
-            for card, shares in grant.cards:
-                holders = [key for key, b in node.bookings.items() if card in dict(b.grant.cards)]
+        for allocation in allocations:
+            node = nodes[allocation.node]
+            for card, shares in allocation.cards:
+                holders = node.holders(card)
                 full = node.booked_shares()[card] + shares > parse_milli(node.card(card).shares)
-                if full and len(holders) == 1 and holders[0] in self._before_the_gap:
-                    self._drop(*holders[0], keep=name, why=f"{card} went to {name}")
+                if full and len(holders) == 1 and holders[0].replica in self._before_the_gap:
+                    self._drop(holders[0].workload, holders[0].replica, name, card)
         return True
 
-    def _drop(self, name: str, replica_id: str, keep: str, why: str) -> None:
-        placed = self.state.placements[name]
-        if len(placed.replicas) == 1 and name != keep:
+    def _drop(self, name: str, replica: str, successor: str, card: str) -> None:
+        if len(self.state.workloads[name].replicas) == 1 and name != successor:
             self.state.apply(r.Freed(name))
         else:
-            self.state.apply(r.Changed(name, placed.standing, gone=(replica_id,)))
-        self._inferred.append(f"{name}'s replica {replica_id} is taken as stopped, since {why}")
-
-    def _replicas(self) -> Iterator[tuple[str, str]]:
-        for name, placed in self.state.placements.items():
-            yield from ((name, replica.id) for replica in placed.replicas)
+            self.state.apply(r.Changed(name, gone=(replica,)))
+        self._inferred.append(
+            f"{name}'s replica {replica} is taken as stopped, since {card} went to {successor}"
+        )
 
     def _overbooked(self) -> Iterator[str]:
         for node in self.state.nodes.values():
             for card, shares in node.booked_shares().items():
                 if shares > parse_milli(node.card(card).shares):
-                    on_it = (b for b in node.bookings.values() if card in dict(b.grant.cards))
-                    names = ", ".join(sorted({booking.workload for booking in on_it}))
+                    names = ", ".join(sorted({booking.workload for booking in node.holders(card)}))
                     yield f"{card} of {node.name} is overbooked by {names}; release what has gone"
 
 
-def _where(replicas: Iterable[r.StoredReplica]) -> str:
+def _where(replicas: _Replicas) -> str:
     places = [
-        f"{grant.node} ({', '.join(card for card, _ in grant.cards) or 'no cards'})"
+        f"{shard.node} ({', '.join(card for card, _ in shard.cards) or 'no cards'})"
         for replica in replicas
-        for grant in replica.shards
+        for shard in (replica.allocations if isinstance(replica, r.Replica) else replica.shards)
     ]
     return f" on {', '.join(places[:8])}{' and more' if len(places) > 8 else ''}" if places else ""

@@ -9,7 +9,7 @@ from prometheus_client import Metric
 from wattshed.errors import WattshedError
 from wattshed.messages import Decision, DomainStatus, Listing
 from wattshed_services.allocator.engine.handlers import listings, liveness
-from wattshed_services.allocator.engine.handlers.desk import Desk
+from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.reporting import DECIDING, main_reason
 from wattshed_services.allocator.term import Term
 from wattshed_services.allocator.work import Work
@@ -82,19 +82,16 @@ async def of_leadership(term: Term | None) -> list[Metric]:
         gauge("queue_depth", "Requests that are not yet answered.", term.depth if term else 0),
     ]
     if term:
-        async with term.engine_lock:
-            families += _of_the_cell(term.engine.desk)
-            complete = liveness.roll_called(term.engine.desk)
+        families += _of_the_cell(term.engine.leader)
         text = "1 while the stored ledger would not replay, and is being rewritten."
         families.append(gauge("ledger_damaged", text, bool(term.fault)))
-        # While nodes are still joining, each page would build the hall anew.
-        if complete:
-            families += await of_domains(term.engine.desk, term.engine_lock)
+        if liveness.startup_complete(term.engine.leader):
+            families += await of_domains(term.engine.leader)
     return families
 
 
-def _of_the_cell(desk: Desk) -> list[Metric]:
-    state = desk.state
+def _of_the_cell(leader: LeaderState) -> list[Metric]:
+    state = leader.state
     nodes = gauges("nodes", "Nodes by state.", "state")
     states = Counter(node.state for node in state.nodes.values())
     for name in ("ready", "unheard", "lost"):
@@ -105,15 +102,23 @@ def _of_the_cell(desk: Desk) -> list[Metric]:
     meters.add_metric(["stale"], stale)
     return [
         gauge("epoch", "Rises by one with each change of leader.", state.epoch.number),
-        gauge("workloads", "Workloads that are placed.", len(state.placements)),
-        gauge("store_filling", "1 while the store is near a limit.", bool(desk.store_warning)),
-        gauge("store_full", "1 while want of storage stops placements.", bool(desk.store_shortage)),
+        gauge("workloads", "Workloads that are placed.", len(state.workloads)),
+        gauge(
+            "store_filling",
+            "1 while the store is near a limit.",
+            bool(leader.surroundings.store_warning),
+        ),
+        gauge(
+            "store_full",
+            "1 while want of storage stops placements.",
+            bool(leader.surroundings.store_shortage),
+        ),
         nodes,
         meters,
     ]
 
 
-async def of_domains(desk: Desk, lock: asyncio.Lock) -> list[Metric]:
+async def of_domains(leader: LeaderState) -> list[Metric]:
     """Page by page, with decisions in between. A domain's own figures are of one moment."""
     columns = [
         (gauges(f"domain_{name}", text, "domain"), read)
@@ -122,8 +127,7 @@ async def of_domains(desk: Desk, lock: asyncio.Lock) -> list[Metric]:
     after: str | None = ""  # None would also ask for the warnings, which look at every node
     while after is not None:
         await asyncio.sleep(0)
-        async with lock:
-            page = listings.domains(desk, Listing(after, _DOMAINS_IN_A_TURN))
+        page = listings.domains(leader, Listing(after, _DOMAINS_IN_A_TURN))
         for family, read in columns:
             for domain in page.items:
                 if (value := read(domain)) is not None:

@@ -6,24 +6,34 @@ from datetime import UTC, datetime
 
 from wattshed import subjects
 from wattshed.messages import Decision, Draws, Facility, Workload
-from wattshed_services.allocator.engine.handlers import pitfalls
-from wattshed_services.allocator.engine.machine import Engine
+from wattshed_services.allocator.engine.engine import Engine
+from wattshed_services.allocator.engine.handlers import warnings
+from wattshed_services.allocator.engine.io import FacilityChanged
+from wattshed_services.allocator.engine.scheduler.packing import Packing
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.files.cluster import Cluster
 from wattshed_services.store.facility import FacilityState
 
 
-def engine_for(cluster: Cluster, now: float) -> Engine:
+def engine_for(
+    cluster: Cluster,
+    now: float,
+    packing: Packing | None = None,
+    warn: Callable[[str], None] = lambda _: None,
+) -> Engine:
     """An engine that has heard the cluster's nodes and readings. `now` is wall-clock time."""
-    engine = Engine(State(), "plan", now)
+    engine = Engine(State(packing), "plan", now)
     facility = FacilityState()
     facility.apply(
         facility.applying(cluster.facility or Facility(), datetime.fromtimestamp(now, UTC))
     )
-    engine.set_facility(facility, now)
+    engine.step(FacilityChanged(facility), now)
     for node in cluster.nodes:
-        engine.handle(subjects.INVENTORY, node.inventory(), now)
-    engine.handle(subjects.DRAW, Draws(tuple(reading.draw() for reading in cluster.readings)), now)
+        engine.ask(subjects.INVENTORY, node.inventory(), now)
+    draws = tuple(reading.draw() for reading in cluster.readings)
+    for doubt in engine.ask(subjects.DRAW, Draws(draws), now).doubts:
+        if not doubt.counted:
+            warn(doubt.warning)
     return engine
 
 
@@ -32,11 +42,7 @@ def plan(
 ) -> list[Decision]:
     """Place the workloads in order."""
     now = time.time()
-    engine = engine_for(cluster, now)
-    for warning in pitfalls.of_facility(engine.desk):
+    engine = engine_for(cluster, now, warn=warn)
+    for warning in warnings.of_facility(engine.leader):
         warn(warning)
-    decisions = []
-    for workload in workloads:
-        decisions.append(engine.handle(subjects.PLACE, workload, now))
-        engine.take()
-    return decisions
+    return [engine.ask(subjects.PLACE, workload, now) for workload in workloads]

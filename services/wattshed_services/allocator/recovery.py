@@ -9,7 +9,8 @@ import msgspec
 from wattshed._transport.bus import Bus
 from wattshed.errors import InvalidRequest
 from wattshed.units import counted
-from wattshed_services.allocator.engine import records as r
+from wattshed_services.allocator.engine.model import records as r
+from wattshed_services.allocator.engine.model.format1 import RECORDS
 from wattshed_services.allocator.lenient_replay import LenientReplay
 from wattshed_services.store.archive import Archive
 from wattshed_services.store.backup import has_a_leader, patiently, replay
@@ -38,9 +39,9 @@ async def recover(
         await patiently(partial(_gather, bus, account, fallback), patience_seconds)
         for account in accounts
     ]
-    rebuilt = LenientReplay(map(r.RECORDS.decode, ledger[0]))
+    rebuilt = LenientReplay(map(RECORDS.decode, ledger[0]))
     for record in ledger[1]:
-        rebuilt.apply(r.RECORDS.decode(record))
+        rebuilt.apply(RECORDS.decode(record))
     accounts[0].check = rebuilt.findings()
     settings = _rebuild_facility(*facility, rebuilt.state.facility_seen, accounts[1])
 
@@ -124,11 +125,11 @@ def _time(time: datetime) -> str:
 
 
 def _begins_ledger(part: Records) -> bool:
-    return [type(r.RECORDS.decode(raw)) for raw in part[:2]] == [r.Epoch, r.FacilitySeen]
+    return [type(RECORDS.decode(raw)) for raw in part[:2]] == [r.Epoch, r.FacilitySeen]
 
 
 def _is_whole_ledger(records: Records) -> bool:
-    return any(isinstance(r.RECORDS.decode(raw), r.Learned) for raw in reversed(records))
+    return any(isinstance(RECORDS.decode(raw), r.Learned) for raw in reversed(records))
 
 
 def _begins_facility(part: Records) -> bool:

@@ -11,7 +11,7 @@ from wattshed import subjects
 from wattshed._transport import traces
 from wattshed.errors import WattshedError
 from wattshed.messages import Decision, Event, WorkloadRef
-from wattshed_services.allocator.engine.records import Miss
+from wattshed_services.allocator.engine.model.records import RejectionRecord
 from wattshed_services.allocator.work import Work
 from wattshed_services.runtime import logs
 
@@ -48,9 +48,9 @@ class Append(NamedTuple):
 
 
 def main_reason(refusal: Decision) -> str:
-    """What stopped the nodes that came nearest. That too few were left only follows from it."""
-    reasons = [rejection.reason for rejection in refusal.rejections]
-    return next((r for r in reversed(reasons) if r != "too_few_nodes"), "too_few_nodes")
+    """The first that is given. That too few nodes were left mostly follows from another."""
+    reasons = (rejection.reason for rejection in refusal.rejections)
+    return next((reason for reason in reasons if reason != "too_few_nodes"), "too_few_nodes")
 
 
 def describe(span: Span, work: Work, append: Append) -> None:
@@ -65,7 +65,7 @@ def describe(span: Span, work: Work, append: Append) -> None:
         if work.route and work.route.path in DECIDING:
             _describe_decision(span, work.reply, work.output.watts)
             if not work.reply.accepted:
-                _describe_refusal(span, work.reply, work.output.misses)
+                _describe_refusal(span, work.reply, work.output.rejections)
     elif isinstance(work.message, WorkloadRef):
         span.set_attribute("wattshed.workload", work.message.name)
 
@@ -108,7 +108,7 @@ def _describe_decision(span: Span, decision: Decision, watts: float) -> None:
     )
 
 
-def _describe_refusal(span: Span, decision: Decision, misses: tuple[Miss, ...]) -> None:
+def _describe_refusal(span: Span, decision: Decision, records: tuple[RejectionRecord, ...]) -> None:
     span.set_attribute("wattshed.reason", main_reason(decision))
     for rejection in decision.rejections:
         span.add_event(
@@ -120,14 +120,16 @@ def _describe_refusal(span: Span, decision: Decision, misses: tuple[Miss, ...]) 
                 "wattshed.message": rejection.message,
             },
         )
-    if nearest := next((miss for miss in misses if miss.kind == "power_cap"), None):
+    if nearest := next((record for record in records if record.kind == "power_cap"), None):
         span.set_attribute("wattshed.power.domain", nearest.domain or "")
         for term, watts in zip(_CAP_TERMS, nearest.numbers, strict=False):
             span.set_attribute(f"wattshed.power.{term}_watts", float(watts))
-    for miss in misses:
-        if miss.cause and (cause := traces.span_context(miss.cause)).is_valid:
-            reason = miss.kind.partition(".")[0]
-            span.add_link(cause, {"wattshed.reason": reason, "wattshed.domain": miss.domain or ""})
+    for record in records:
+        if record.cause and (cause := traces.span_context(record.cause)).is_valid:
+            reason = record.kind.partition(".")[0]
+            span.add_link(
+                cause, {"wattshed.reason": reason, "wattshed.domain": record.domain or ""}
+            )
 
 
 def _distinct(words: Iterable[str | None]) -> list[str]:

@@ -6,7 +6,7 @@ from contextlib import suppress
 import msgspec
 from msgspec.structs import replace
 
-from wattshed_services.allocator.engine.records import Epoch
+from wattshed_services.allocator.engine.model.records import Epoch
 from wattshed_services.store.archive import Archive
 from wattshed_services.store.entries import encode
 

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from opentelemetry.trace import INVALID_SPAN, Span
@@ -19,12 +19,12 @@ from wattshed.errors import InvalidRequest, Unavailable
 from wattshed.messages import Event, Inventory, RollCall
 from wattshed.subjects import Route
 from wattshed_services.allocator import metrics, reporting
-from wattshed_services.allocator.engine.machine import HANDLERS
+from wattshed_services.allocator.engine.engine import HANDLERS
 from wattshed_services.allocator.leadership import Candidate
 from wattshed_services.allocator.storage import StorageWatch
 from wattshed_services.allocator.work import Intake, Room, Work
 from wattshed_services.runtime.diagnosis import answer_diagnoses
-from wattshed_services.runtime.service import in_a_thread, race
+from wattshed_services.runtime.service import race
 from wattshed_services.store.jetstream import (
     FACILITY,
     LEDGER,
@@ -34,9 +34,8 @@ from wattshed_services.store.jetstream import (
 )
 from wattshed_services.store.reserve import Reserve
 
-T = TypeVar("T")
-
 _READY_POLL_SECONDS = 0.05
+_TURNS_FOR_A_MESSAGE = 8
 
 
 class _Ticket(NamedTuple):
@@ -81,8 +80,10 @@ class Allocator:
     def room(self) -> Room:
         return self._storage.room
 
-    async def aside(self, job: Callable[[], T]) -> T:
-        return await in_a_thread(job)
+    async def give_way(self, is_long: bool) -> None:
+        # A message takes several turns of the event loop to get from the socket to the queue.
+        for _ in range(_TURNS_FOR_A_MESSAGE if is_long else 1):
+            await asyncio.sleep(0)
 
     async def watch_room(self) -> None:
         await self._storage.run()
@@ -150,7 +151,7 @@ class Allocator:
         except InvalidRequest:
             # Too large: a watcher that finds no decision lists its workloads again.
             await self._bus.publish(
-                subjects.EVENT, replace(event, decision=None), event.kind, headers
+                subjects.EVENT, replace(event, decision=None, change=None), event.kind, headers
             )
 
     async def _watch_readiness(self) -> None:

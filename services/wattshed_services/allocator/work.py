@@ -1,14 +1,12 @@
 """What passes between a leader and the world: the bus in a service, or a simulator."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from wattshed.subjects import Route
-from wattshed_services.allocator.engine.handlers.desk import Output
-
-T = TypeVar("T")
+from wattshed_services.allocator.engine.io import Output
 
 
 @dataclass(slots=True)
@@ -24,9 +22,6 @@ class Work:
     ticket: Any = None
     reply: object = None
     output: Output = field(default_factory=Output)
-    long: bool = False
-    copies: list["Work"] = field(default_factory=list)
-    """Retries that wait for this reply."""
     is_copy: bool = False
     stored: bool = False
 
@@ -53,8 +48,8 @@ class World(Protocol):
     async def watch_room(self) -> None:
         """Keep `room` current, for as long as a term lasts."""
 
-    async def aside(self, job: Callable[[], T]) -> T:
-        """Run a long computation so that the event loop goes on."""
+    async def give_way(self, is_long: bool) -> None:
+        """Let messages in and a batch out, between turns of deciding or slices of long work."""
 
     def attending(self, intake: Intake) -> AbstractAsyncContextManager[None]:
         """While this lasts, requests go to `intake`."""

@@ -37,6 +37,7 @@ app = typer.Typer(
 app.command()(up.up)
 app.command()(placing.plan)
 app.command()(placing.place)
+app.command()(placing.update)
 app.command()(placing.adopt)
 app.command()(workloads.scale)
 app.command()(workloads.ready)

@@ -34,6 +34,7 @@ def print_decision(decision: Decision) -> None:
     print_placement(decision)
     if decision.accepted:
         _print_rejections("passed over", decision.rejections)
+    _print_blocked(decision)
 
 
 def print_placement(decision: Decision) -> None:
@@ -44,6 +45,8 @@ def print_placement(decision: Decision) -> None:
         print_table(_SHARD_HEADERS, rows, right=("CPUS", "MEMORY"), indent=2)
     if not decision.accepted:
         _print_rejections("reason", decision.rejections)
+    for warning in decision.warnings:
+        say(Styled(f"  note: {warning}", "notable"))
 
 
 def print_explanation(decision: Decision, replica_id: str | None) -> None:
@@ -62,10 +65,8 @@ def print_explanation(decision: Decision, replica_id: str | None) -> None:
         say()
         say(f"  for replica {replica.id}:")
         _print_rejections("passed over", replica.rejections)
-    if decision.blocked:
-        say()
-        say("  a replacement is due, and has no place yet:")
-        _print_rejections("reason", decision.blocked)
+    if explained:
+        _print_blocked(decision)
     if decision.trace_id:
         say(Styled(f"  trace {decision.trace_id}", "faint"))
 
@@ -82,12 +83,32 @@ def print_workloads(decisions: Sequence[Decision]) -> None:
     print_table(("NAME", "OWNER", *_SHARD_HEADERS), rows, right=("CPUS", "MEMORY"))
 
 
+def _print_blocked(decision: Decision) -> None:
+    if decision.blocked:
+        say()
+        if decision.dry_run:
+            say("  it would wait, as a replacement would have no place:")
+        else:
+            say("  a replacement is due, and has no place yet:")
+        _print_rejections("reason", decision.blocked)
+
+
+def _counts(decision: Decision) -> str:
+    """Only those that say more than the number of replicas does."""
+    outdated = sum(replica.outdated for replica in decision.replicas)
+    differs = decision.spec is not None and decision.wanted != len(decision.replicas)
+    counts = {"ready": decision.ready, "degraded": decision.degraded, "outdated": outdated}
+    words = [f"{decision.wanted:,} wanted"] * differs
+    words += [f"{count:,} {word}" for word, count in counts.items() if count]
+    return f" ({', '.join(words)})" if words else ""
+
+
 def _outcome(decision: Decision) -> list[Styled | str]:
     if not decision.accepted:
         return [Styled("would be refused" if decision.dry_run else "refused", "bad")]
     return [
         Styled("would be accepted" if decision.dry_run else "accepted", "good"),
-        f", {counted(len(decision.replicas), 'replica')}",
+        f", {counted(len(decision.replicas), 'replica')}{_counts(decision)}",
         Styled(", orphaned: its lease ran out" if decision.orphaned else "", "notable"),
     ]
 
@@ -106,6 +127,7 @@ def _workload_rows(decision: Decision) -> list[list[Cell]]:
 def _shard_rows(replica: Replica, orphaned: bool = False) -> Iterator[list[Cell]]:
     notes = {
         f"replaces {replica.replaces}": replica.replaces is not None,
+        "outdated": replica.outdated,
         "degraded": replica.degraded,
         "orphaned": orphaned,
     }
@@ -124,7 +146,10 @@ def _shard_rows(replica: Replica, orphaned: bool = False) -> Iterator[list[Cell]
 
 
 def _where(shard: Shard) -> str:
-    return shard.node if shard.agent == shard.node else f"{shard.node} (agent {shard.agent})"
+    notes = [f"agent {shard.agent}"] if shard.agent != shard.node else []
+    notes += [shard.group] if shard.group else []
+    notes += ["kept"] if shard.kept else []
+    return f"{shard.node} ({', '.join(notes)})" if notes else shard.node
 
 
 def _card(card: GrantedCard) -> str:

@@ -1,4 +1,4 @@
-"""Commands that bring workloads in: `place`, `adopt` and `plan`."""
+"""Commands that take specs: `place`, `update`, `adopt` and `plan`."""
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
+from wattshed._input.arguments import as_adoption
 from wattshed._input.strict import convert
 from wattshed.errors import InvalidRequest, WattshedError
-from wattshed.messages import Adoption, Decision, Workload
+from wattshed.messages import Adoption, Decision, Update, Workload
 from wattshed.messages._base import checked
 from wattshed_services.cli.arguments import read_pairs
 from wattshed_services.cli.decisions import exit_if_refused, print_decisions
@@ -21,7 +22,7 @@ from wattshed_services.files.loading import load, load_each
 if TYPE_CHECKING:
     from wattshed import Client
 
-Item = TypeVar("Item", Workload, Adoption)
+Item = TypeVar("Item", Workload, Update, Adoption)
 
 _FILE = Option("--file", "-f", metavar="FILE", help="One workload or a list; - is standard input.")
 
@@ -60,6 +61,13 @@ def place(
     selector: Annotated[list[str] | None, _field("KEY=VALUE", "Labels a node must have.")] = None,
     spread: Annotated[str | None, _field("WORD", "prefer, strict or none.")] = None,
     keep_within: Annotated[str | None, _field("LEVEL", "One such domain for a replica.")] = None,
+    shards_per_node: Annotated[
+        str | None, _field("N", "Shards of one replica that may share a node.")
+    ] = None,
+    move: Annotated[str | None, _field("WORD", "replica, or shard to swap one member.")] = None,
+    keep_replicas: Annotated[
+        bool, Option("--keep-replicas", help="Replace a replica that stops unasked.")
+    ] = False,
     max_moving: Annotated[str | None, _field("N", "Replicas that may move at once.")] = None,
     break_first: Annotated[
         bool, Option("--break-first", help="With no room, a drain stops it first.")
@@ -82,9 +90,34 @@ def place(
 
 
 @on_bus
+def update(
+    remote: Remote,
+    file: Annotated[Path, _FILE],
+    dry_run: Annotated[bool, Option("--dry-run", help="Show where it would end.")] = False,
+    output: Output = "table",
+) -> None:
+    """Roll placed workloads to new specs, make before break."""
+    specs = _load(file, Update)
+    _decide_each(remote, specs, lambda client, spec: client.update(spec, dry_run=dry_run), output)
+
+
+@on_bus
 def adopt(remote: Remote, file: Annotated[Path, _FILE], output: Output = "table") -> None:
-    """Record workloads that already run, on their exact cards."""
-    _decide_each(remote, _load(file, Adoption), lambda client, a: client.adopt(a), output)
+    """Record workloads that already run, on their exact cards. It also reads `workloads -o json`."""
+    adoptions = _load(file, Adoption, as_adoption)
+    listed = [adoption for adoption in adoptions if adoption.uid]
+
+    async def ask(client: "Client", adoption: Adoption) -> Decision:
+        decision = await client.adopt(adoption)
+        if not decision.accepted and adoption in listed:
+            # An older record of a later one may hold its cards, so those go first.
+            later, listed[:] = listed[listed.index(adoption) + 1 :], []
+            for other in later:
+                await client.adopt(other)
+            decision = await client.adopt(adoption)
+        return decision
+
+    _decide_each(remote, adoptions, ask, output)
 
 
 def plan(
@@ -106,8 +139,8 @@ def _from_flags(fields: dict[str, Any]) -> Workload:
     return convert(fields | {"selector": checked("selector", read_pairs, pairs)}, Workload)
 
 
-def _load(file: Path, kind: type[Item]) -> list[Item]:
-    items = load_each(file, kind)
+def _load(file: Path, kind: type[Item], read: Callable[[object], Item] | None = None) -> list[Item]:
+    items = load_each(file, kind, read)
     by_name: dict[str, Item] = {}
     for item in items:
         if by_name.setdefault(item.name, item) != item:

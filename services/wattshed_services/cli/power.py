@@ -45,12 +45,13 @@ def push(
     reading = Reading(node, domain, amount, checked("--age", parse_seconds, age), meter, cards_only)
 
     def tell(pushed: Pushed) -> None:
-        fate = "counted" if pushed.counted else "not counted yet"
+        fate = "counted" if pushed.counted else "not counted" + " yet" * (not pushed.warnings)
         say(f"{reading.draw().domain}: {format_watts(amount)} {fate}")
 
     pushed = remote.call(lambda client: client.push(reading))
     show(output, pushed, tell)
-    if not pushed.counted:
+    warn(*pushed.warnings)
+    if not (pushed.counted or pushed.warnings):
         warn(
             "no allocator confirmed it: telemetry keeps it until one answers; "
             "if one is up, it has reached a limit on meters, so remove some"
@@ -115,8 +116,8 @@ def _print_meters(listed: list[MeterStatus]) -> None:
     if not listed:
         say("No meter has reported. Try `wattshed power push`, or list some for telemetry to poll.")
         return
-    headers = ("DOMAIN", "METER", "DRAW", "AGE", "STATE", "EXCESS", "ERROR")
-    print_table(headers, map(_row, listed), right=("DRAW", "AGE", "EXCESS"))
+    headers = ("DOMAIN", "METER", "DRAW", "AGE", "STATE", "EXCESS", "COUNTS", "NOTE")
+    print_table(headers, map(_row, listed), right=("DRAW", "AGE", "EXCESS", "COUNTS"))
 
 
 def _row(status: MeterStatus) -> list[Cell]:
@@ -131,5 +132,6 @@ def _row(status: MeterStatus) -> list[Cell]:
         None if status.age_seconds is None else format_seconds(status.age_seconds),
         state,
         format_watts(status.excess_watts) if status.excess_watts else None,
-        status.error,
+        format_watts(status.counted_excess_watts) if status.counted_excess_watts else None,
+        "; ".join(filter(None, (status.error, status.note))),
     ]

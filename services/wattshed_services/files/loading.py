@@ -2,7 +2,7 @@
 
 import contextlib
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,16 +20,18 @@ def load(path: Path, kind: type[T]) -> T:
         return convert_in_one_pass(read_document(path), kind, str(path))
 
 
-def load_each(path: Path, kind: type[T]) -> list[T]:
-    """A file of one item or a list of them, such as workloads."""
+def load_each(path: Path, kind: type[T], read: Callable[[object], T] | None = None) -> list[T]:
+    """A file of one item or a list of them, such as workloads. `read` converts an item."""
     with _collector_paused():
         data = read_document(path)
         if not isinstance(data, list):
-            return [convert(data, kind, str(path))]
+            if read is None:
+                return [convert(data, kind, str(path))]
+            data = [data]
         items = []
         for number, item in enumerate(data, 1):
             try:
-                items.append(convert(item, kind))
+                items.append(read(item) if read else convert(item, kind))
             except InvalidRequest as error:
                 raise InvalidRequest(f"{path}: {_which(number, item)}: {error}") from None
         return items

@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 import gc
 import signal
-import threading
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
 from wattshed._transport.bus import Bus
@@ -56,21 +54,6 @@ async def race(*jobs: Coroutine[Any, Any, T]) -> T:
         await stop(*tasks)
     results = [task.result() for task in done]  # of several that ended together, any may raise
     return results[0]
-
-
-async def in_a_thread(job: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but a process that is told to stop does not wait for the job."""
-    outcome: Future[T] = Future()
-
-    def work() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(job())
-            except BaseException as error:
-                outcome.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
 
 
 async def _until_signalled(

@@ -7,7 +7,7 @@ import msgspec
 
 from wattshed.errors import Unavailable, WattshedError
 
-FORMAT = 1
+FORMAT = 2
 BANKS = (0, 1)
 """Snapshots go to two banks in turn, so that writing one never touches the one in use."""
 

@@ -9,7 +9,7 @@ from wattshed import subjects
 from wattshed._transport import traces
 from wattshed._transport.bus import Bus
 from wattshed.errors import Denied, Unavailable, WattshedError
-from wattshed.messages import Draws
+from wattshed.messages import Draws, Pushed, Taken
 from wattshed_services.runtime.logs import get_logger
 from wattshed_services.telemetry.samples import Sample
 
@@ -27,7 +27,7 @@ _MOST_DRAW_BYTES = 4_096  # two names and an error, each at its limit and escape
 @dataclass(frozen=True, slots=True)
 class _Queued:
     sample: Sample
-    counted: asyncio.Future[bool] | None
+    counted: asyncio.Future[Pushed] | None
 
 
 class Relay:
@@ -45,7 +45,7 @@ class Relay:
         self._urgent = asyncio.Event()
         self._trouble: str | None = None
 
-    def add(self, sample: Sample, counted: asyncio.Future[bool] | None = None) -> None:
+    def add(self, sample: Sample, counted: asyncio.Future[Pushed] | None = None) -> None:
         """Queue a reading. One with `counted` goes at once, and is told the allocator's answer."""
         if len(self._queue) == self._queue.maxlen:
             self._bus.faults["reading_dropped"] += 1
@@ -86,9 +86,10 @@ class Relay:
 
     async def _send(self) -> None:
         """One attempt. The batch stays only if another attempt could succeed."""
-        draws = Draws(tuple(item.sample.aged() for item in self._sending))
+        sent = self._sending
+        draws = Draws(tuple(item.sample.aged() for item in sent))
         try:
-            counted = (await self._bus.request(subjects.DRAW, draws, "", _ANSWER_SECONDS)).counted
+            taken = await self._bus.request(subjects.DRAW, draws, "", _ANSWER_SECONDS)
         except (Unavailable, Denied) as error:
             self._note(error.message)
             await asyncio.sleep(_RETRY_SECONDS)
@@ -96,12 +97,15 @@ class Relay:
         except WattshedError as error:
             self._note(error.message)
             self._bus.faults["reading_dropped"] += len(draws.draws)
-            counted = False
+            taken = Taken(False)
         else:
-            self._note(None if counted else "it is at a limit on meters; remove some")
-        for item in self._sending:
+            self._note(None if taken.counted else "it is at a limit on meters; remove some")
+        doubts = {doubt.position: doubt for doubt in taken.doubts}
+        for position, item in enumerate(sent):
             if item.counted and not item.counted.done():
-                item.counted.set_result(counted)
+                doubt = doubts.get(position)
+                counted = doubt.counted if doubt else taken.counted
+                item.counted.set_result(Pushed(counted, (doubt.warning,) if doubt else ()))
         self._sending = []
 
     def _note(self, trouble: str | None) -> None:

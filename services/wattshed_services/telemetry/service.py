@@ -40,7 +40,7 @@ def prepare(config: Path | None) -> Callable[[Bus], Service]:
 @dataclasses.dataclass(frozen=True, slots=True)
 class _Asked:
     inbox: str
-    counted: asyncio.Future[bool]
+    counted: asyncio.Future[Pushed]
     deadline: float
 
 
@@ -95,7 +95,7 @@ class Telemetry:
         self._relay.add(sample, self._promise(delivery.inbox) if delivery.inbox else None)
         self._last.keep(sample, pushed=True)
 
-    def _promise(self, inbox: str) -> asyncio.Future[bool]:
+    def _promise(self, inbox: str) -> asyncio.Future[Pushed]:
         if self._unanswered.full():
             raise Unavailable("telemetry is overloaded; try again", "overloaded")
         loop = asyncio.get_running_loop()
@@ -109,10 +109,10 @@ class Telemetry:
             asked = await self._unanswered.get()
             try:
                 async with asyncio.timeout_at(asked.deadline):
-                    counted = await asked.counted
+                    pushed = await asked.counted
             except TimeoutError:
-                counted = False
-            await self._bus.answer(asked.inbox, Pushed(counted))
+                pushed = Pushed(False)
+            await self._bus.answer(asked.inbox, pushed)
 
     async def _on_roll_call(self, _: Delivery[RollCall]) -> None:
         self._repeat()

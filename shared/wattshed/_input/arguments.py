@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from msgspec import Struct
+import msgspec
 
 from wattshed._input.strict import convert
 from wattshed.errors import InvalidRequest
-from wattshed.messages import Decision
+from wattshed.messages import Adoption, Decision
 from wattshed.messages._base import Report
 
-Message = TypeVar("Message", bound=Struct)
+Message = TypeVar("Message", bound=msgspec.Struct)
 
 
 class _Identity(Report):
@@ -38,3 +38,15 @@ def name_and_uid(decision: object) -> tuple[str, str | None]:
             )
         decision = convert(dict(decision), _Identity, "the decision")
     return decision.workload, decision.uid
+
+
+def as_adoption(given: object) -> Adoption:
+    """An adoption, or a decision as a listing or a watch gave it."""
+    if isinstance(given, Mapping) and "workload" in given:
+        try:
+            given = msgspec.convert(given, Decision)
+        except msgspec.ValidationError as error:
+            raise InvalidRequest(
+                f"is no workload as `wattshed workloads -o json` prints one ({error})"
+            ) from None
+    return Adoption.of(given) if isinstance(given, Decision) else as_message(given, Adoption)

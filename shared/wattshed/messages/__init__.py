@@ -1,5 +1,6 @@
 """Every message on the bus. `proto/` is generated from these structs."""
 
+from wattshed.messages.adoptions import AdoptedCard, AdoptedReplica, AdoptedShard, Adoption
 from wattshed.messages.decisions import (
     Decision,
     ErrorDetail,
@@ -27,7 +28,7 @@ from wattshed.messages.facility import (
     Receipt,
 )
 from wattshed.messages.inventory import Agent, Card, Inventory, RollCall
-from wattshed.messages.power import Draw, Draws, MeterRef, Pushed, Reading
+from wattshed.messages.power import Doubt, Draw, Draws, MeterRef, Pushed, Reading, Taken
 from wattshed.messages.status import (
     CardStatus,
     Diagnose,
@@ -48,13 +49,13 @@ from wattshed.messages.status import (
     WorkloadListing,
 )
 from wattshed.messages.workloads import (
-    AdoptedCard,
-    AdoptedReplica,
-    AdoptedShard,
-    Adoption,
+    Ready,
+    Replace,
     ReplicaRef,
     Scale,
+    ShardGroup,
     Stopped,
+    Update,
     Workload,
     WorkloadRef,
 )
@@ -75,6 +76,7 @@ __all__ = [
     "Diagnose",
     "Difference",
     "DomainStatus",
+    "Doubt",
     "Drain",
     "Draw",
     "Draws",
@@ -102,10 +104,12 @@ __all__ = [
     "Page",
     "Pushed",
     "Reading",
+    "Ready",
     "Receipt",
     "Rejection",
     "Released",
     "Removed",
+    "Replace",
     "Replica",
     "ReplicaRef",
     "Resume",
@@ -113,7 +117,10 @@ __all__ = [
     "RollCall",
     "Scale",
     "Shard",
+    "ShardGroup",
     "Stopped",
+    "Taken",
+    "Update",
     "Workload",
     "WorkloadListing",
     "WorkloadRef",

@@ -1,22 +1,27 @@
 """What the allocator answers."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from wattshed.messages._base import Report
 
 ReplicaState = Literal["placed", "ready", "stopping"]
 
 
-class Rejection(Report):
-    """Why some nodes were passed over, or why a replica failed as a whole."""
+class Rejection(Report, gc=False):
+    """Why some nodes were passed over, or why a replica failed as a whole.
+
+    Of a whole that did not fit, there was `room_for` so many of the `wanted` replicas or shards.
+    """
 
     reason: str
     domain: str | None
     nodes: int
     message: str
+    room_for: int | None = None
+    wanted: int | None = None
 
 
-class GrantedCard(Report):
+class GrantedCard(Report, gc=False):
     """`share` is a decimal string, and `memory_bytes` that share of the card's memory."""
 
     id: str
@@ -26,11 +31,12 @@ class GrantedCard(Report):
     memory_bytes: int | None = None
 
 
-class Shard(Report):
+class Shard(Report, gc=False):
     """All that a launch needs. `cores` are the ids that the agent owns, where it says.
 
     `env_by_index` can be used in place of `env`, for programs that take no UUID. It is null where
-    an index might name another card.
+    an index might name another card. A `kept` shard runs already, as part of the replica that
+    this one replaces.
     """
 
     rank: int
@@ -43,10 +49,15 @@ class Shard(Report):
     memory_bytes: int = 0
     env: dict[str, str] = {}
     env_by_index: dict[str, str] | None = None
+    group: str | None = None
+    kept: bool = False
 
 
-class Replica(Report):
-    """`degraded`: a card of it is unhealthy or gone, or a node of it is lost."""
+class Replica(Report, gc=False):
+    """`degraded`: a card of it is unhealthy or gone, or a node of it is lost.
+
+    An `outdated` replica has a spec from before an update, and is to be replaced.
+    """
 
     id: str
     state: ReplicaState
@@ -54,12 +65,16 @@ class Replica(Report):
     shards: tuple[Shard, ...] = ()
     degraded: bool = False
     rejections: tuple[Rejection, ...] = ()
+    outdated: bool = False
 
 
-class Decision(Report):
+class Decision(Report, gc=False):
     """A workload as it now stands, or the refusal of what was asked for it.
 
-    `explain` also gives `blocked`: why a replacement that is due has no place yet.
+    `spec` is what `place` or `update` would take for it. Of the `wanted` replicas, so many are
+    `ready`, and so many `degraded`. `explain` and `update` also give `blocked`: why a replacement
+    that is due has no place yet. A `partial` decision lists only the replicas that have changed,
+    and the ids of those that are `gone`. `released` marks the last that is told of a workload.
     """
 
     workload: str
@@ -72,6 +87,14 @@ class Decision(Report):
     orphaned: bool = False
     dry_run: bool = False
     blocked: tuple[Rejection, ...] = ()
+    spec: dict[str, Any] | None = None
+    wanted: int = 0
+    ready: int = 0
+    degraded: int = 0
+    warnings: tuple[str, ...] = ()
+    partial: bool = False
+    gone: tuple[str, ...] = ()
+    released: bool = False
 
 
 class Released(Report):

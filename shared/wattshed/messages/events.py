@@ -10,6 +10,8 @@ class Event(Report):
     """`kind` is also the end of the subject, and more kinds may be added.
 
     - `workload.placed`, `.refused`, `.changed`, `.released`, with the `decision`
+    - `replica.changed`, with a partial decision as its `change`. A large workload sends these,
+      and soon after one `workload.changed` that only `repeats` them
     - `node.joined`, `.changed`, `.lost`, `.back`, `.removed`, `.conflict`, with `node:NAME`
     - `meter.stale`, `.fresh`, `.removed`, with the `domain` and the `meter`
     - `facility.applied`, `.held`, `.released`, `.labelled`
@@ -31,3 +33,5 @@ class Event(Report):
     meter: str | None = None
     trace_id: str | None = None
     ledger: str | None = None
+    change: Decision | None = None
+    repeats: bool = False

@@ -84,8 +84,13 @@ class Facility(Request):
     replace_after: Duration = "1m"
     budgets: dict[str, Budget] = {}
     holds: tuple[Hold, ...] = ()
+    declared_floor: float = 0.1
 
     def __post_init__(self) -> None:
+        if not 0 <= self.declared_floor <= 1:
+            raise InvalidRequest(
+                f"declared_floor: {self.declared_floor} is outside [0, 1]; write 10% as 0.1"
+            )
         if not 0 <= self.margin < 1:
             raise InvalidRequest(f"margin: {self.margin} is outside [0, 1); write 10% as 0.1")
         check_given(self, parse_watts, "node_watts", "gpu_watts", "cpu_core_watts")
@@ -208,6 +213,8 @@ class Receipt(Report):
     warnings: tuple[str, ...] = ()
     changes: tuple[Difference, ...] | None = None
     more_changes: int = 0
+    caused: tuple[str, ...] = ()
+    """Those of the `warnings` that are about this very change."""
 
 
 class Confirm(Report):

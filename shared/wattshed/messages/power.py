@@ -82,6 +82,21 @@ class Pushed(Report):
     """`counted`: the allocator has the reading, and every later decision counts it."""
 
     counted: bool
+    warnings: tuple[str, ...] = ()
+
+
+class Doubt(Report):
+    """What is amiss with the reading at this `position` of a batch."""
+
+    position: int
+    warning: str
+    counted: bool
+
+
+class Taken(Pushed):
+    """The answer to a batch. `counted` is false if a limit on meters kept one of it out."""
+
+    doubts: tuple[Doubt, ...] = ()
 
 
 class MeterRef(Request):

@@ -177,7 +177,11 @@ class FacilityStatus(Report):
 
 
 class MeterStatus(Report):
-    """`watts` is the last known reading, and `error` why a later one is unknown."""
+    """`watts` is the last known reading, and `error` why a later one is unknown.
+
+    `excess_watts` is this meter's own peak above the plan. What counts against caps is its
+    domain's `counted_excess_watts`, and `note` says why the two differ.
+    """
 
     domain: str
     meter: str
@@ -187,3 +191,5 @@ class MeterStatus(Report):
     excess_watts: float = 0
     cards_only: bool = False
     error: str | None = None
+    counted_excess_watts: float = 0
+    note: str | None = None

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
+from msgspec.structs import fields
+
 from wattshed import limits
 from wattshed.errors import InvalidRequest
 from wattshed.messages._base import Request, check_given, check_names, check_range, checked
@@ -20,9 +22,36 @@ from wattshed.units import (
     parse_watts,
 )
 
+Strategy = Literal["evenly", "fill"]
+Affinity = Literal["prefer_single_node", "single_node", "interleaved"]
+
+
+class ShardGroup(Request, gc=False):
+    """The like shards of a gang that has several kinds, such as its launcher or its workers."""
+
+    name: str
+    shards: int = 1
+    gpus: float | None = None
+    gpu_shares: float | None = None
+    gpu_memory: Size | None = None
+    mig: str | None = None
+    cpus: float = 0
+    memory: Size = 0
+    watts: Power | None = None
+    gpu_models: tuple[str, ...] = ()
+    mix_models: bool = False
+    strategy: Strategy = "evenly"
+    allow_fragments: bool = False
+    affinity: Affinity = "prefer_single_node"
+    selector: dict[str, str] = {}
+
+    def __post_init__(self) -> None:
+        _check_shards(self)
+        _check_it_asks(self)
+
 
 class Workload(Request, gc=False):
-    """Replicas of one or more shards, each shard on its own node. Resources are per shard."""
+    """Replicas of one or more shards. Resources are per shard, here or in each of the `groups`."""
 
     name: str
     replicas: int = 1
@@ -36,9 +65,9 @@ class Workload(Request, gc=False):
     watts: Power | None = None
     gpu_models: tuple[str, ...] = ()
     mix_models: bool = False
-    strategy: Literal["evenly", "fill"] = "evenly"
+    strategy: Strategy = "evenly"
     allow_fragments: bool = False
-    affinity: Literal["prefer_single_node", "single_node", "interleaved"] = "prefer_single_node"
+    affinity: Affinity = "prefer_single_node"
     selector: dict[str, str] = {}
     spread: Literal["prefer", "strict", "none"] = "prefer"
     keep_within: Literal["site", "room", "row", "rack", "pdu"] | None = None
@@ -48,37 +77,81 @@ class Workload(Request, gc=False):
     lease: Duration | None = None
     on_expiry: Literal["keep", "release"] = "keep"
     request_id: str | None = None
+    groups: tuple[ShardGroup, ...] = ()
+    shards_per_node: int = 1
+    move: Literal["replica", "shard"] = "replica"
+    keep_replicas: bool = False
 
     def __post_init__(self) -> None:
-        check_given(self, check_name, "name", "mig", "owner", "request_id")
-        # A share that is too fine is off every quantum, which is a refusal and not an error.
-        check_given(self, parse_thousandths, "gpus", "gpu_shares")
-        check_given(self, parse_milli, "cpus")
-        check_given(self, parse_bytes, "memory", "gpu_memory")
-        check_given(self, parse_watts, "watts")
-        check_range("replicas", self.replicas, 1, limits.REPLICAS)
-        check_range("shards", self.shards, 1, limits.SHARDS)
-        check_range("replicas x shards", self.replicas * self.shards, 1, limits.SHARDS_IN_ALL)
+        self._check(self.replicas, least_replicas=1)
+
+    def _check(self, replicas: int, least_replicas: int) -> None:
+        _check_shards(self)
+        check_given(self, check_name, "owner", "request_id")
+        check_range("replicas", replicas, least_replicas, limits.REPLICAS)
+        shards = self._check_groups() if self.groups else self.shards
+        check_range("replicas x shards", replicas * shards, least_replicas, limits.SHARDS_IN_ALL)
         check_range("max_moving", self.max_moving, 1, limits.REPLICAS)
+        check_range("shards_per_node", self.shards_per_node, 1, limits.SHARDS)
         if self.lease is not None and checked("lease", parse_seconds, self.lease) < 1:
             raise InvalidRequest("lease: is under a second; use 1s or more, or leave it out")
-        if self.selector:
-            self.selector = checked("selector", clean_labels, self.selector)
-        self._check_cards()
+        if not self.groups:
+            _check_it_asks(self)
 
-    def _check_cards(self) -> None:
-        if self.gpus and self.gpu_shares:
-            raise InvalidRequest("gpu_shares: cannot stand beside gpus; give one of the two")
-        if self.mig and (self.gpu_shares or parse_thousandths(self.gpus or 0) % MILLI):
-            raise InvalidRequest("mig: a slice is granted whole; give gpus as a count of slices")
-        if self.gpu_models:
-            self.gpu_models = _models(self.gpu_models)
-        check_names("gpu_models", self.gpu_models, limits.MODELS)
-        cards = self.gpus or self.gpu_shares or self.mig or parse_bytes(self.gpu_memory or 0)
-        if not (cards or self.cpus or parse_bytes(self.memory)):
-            raise InvalidRequest(
-                "asks for nothing; give gpus, gpu_shares, gpu_memory, mig, cpus or memory"
-            )
+    def _check_groups(self) -> int:
+        """Gives their shards."""
+        check_range("the number of groups", len(self.groups), 1, limits.GROUPS)
+        for field in fields(ShardGroup)[1:-1]:
+            if getattr(self, field.name) != field.default:
+                raise InvalidRequest(
+                    f"{field.name}: cannot stand beside groups; give it in each group that needs it"
+                )
+        if len({group.name for group in self.groups}) < len(self.groups):
+            raise InvalidRequest("groups: two have the same name; give each its own")
+        shards = sum(group.shards for group in self.groups)
+        check_range("the shards of all groups", shards, 1, limits.SHARDS)
+        return shards
+
+
+class Update(Workload, kw_only=True):
+    """A placed workload's whole new spec. Without `replicas` or `owner`, those stay as they are.
+
+    With a `uid`, it does nothing to a namesake. A repeat with the same `request_id` does nothing.
+    """
+
+    replicas: int | None = None  # type: ignore[assignment]
+    uid: str | None = None
+
+    def __post_init__(self) -> None:
+        check_given(self, check_name, "uid")
+        self._check(self.replicas or 0, least_replicas=0)
+
+
+def _check_shards(asked: Workload | ShardGroup) -> None:
+    check_given(asked, check_name, "name", "mig")
+    # A share that is too fine is off every quantum, which is a refusal and not an error.
+    check_given(asked, parse_thousandths, "gpus", "gpu_shares")
+    check_given(asked, parse_milli, "cpus")
+    check_given(asked, parse_bytes, "memory", "gpu_memory")
+    check_given(asked, parse_watts, "watts")
+    check_range("shards", asked.shards, 1, limits.SHARDS)
+    if asked.selector:
+        asked.selector = checked("selector", clean_labels, asked.selector)
+    if asked.gpus and asked.gpu_shares:
+        raise InvalidRequest("gpu_shares: cannot stand beside gpus; give one of the two")
+    if asked.mig and (asked.gpu_shares or parse_thousandths(asked.gpus or 0) % MILLI):
+        raise InvalidRequest("mig: a slice is granted whole; give gpus as a count of slices")
+    if asked.gpu_models:
+        asked.gpu_models = _models(asked.gpu_models)
+        check_names("gpu_models", asked.gpu_models, limits.MODELS)
+
+
+def _check_it_asks(asked: Workload | ShardGroup) -> None:
+    cards = asked.gpus or asked.gpu_shares or asked.mig or parse_bytes(asked.gpu_memory or 0)
+    if not (cards or asked.cpus or parse_bytes(asked.memory)):
+        raise InvalidRequest(
+            "asks for nothing; give gpus, gpu_shares, gpu_memory, mig, cpus or memory"
+        )
 
 
 def _models(written: str | Sequence[str]) -> tuple[str, ...]:
@@ -90,75 +163,6 @@ def _models(written: str | Sequence[str]) -> tuple[str, ...]:
 def _split(entry: str) -> list[str]:
     parts = (part.strip() for part in re.split("[,;]", entry, maxsplit=10 * limits.MODELS))
     return [part for part in parts if part] or [entry]
-
-
-class AdoptedCard(Request):
-    """A card that is in use: all of it, or `share`."""
-
-    id: str
-    share: float | None = None
-
-    def __post_init__(self) -> None:
-        checked("id", check_name, self.id)
-        if self.share is not None and not checked("share", parse_milli, self.share):
-            raise InvalidRequest("share: is 0; leave the card out, or give its share")
-
-
-class AdoptedShard(Request):
-    """Where a shard runs. A card is its id or its `cuda0`-style name."""
-
-    node: str
-    agent: str | None = None
-    gpus: tuple[str | AdoptedCard, ...] = ()
-
-    def __post_init__(self) -> None:
-        check_given(self, check_name, "node", "agent")
-        check_names("gpus", [c if isinstance(c, str) else c.id for c in self.gpus], limits.CARDS)
-
-
-class AdoptedReplica(Request):
-    shards: tuple[AdoptedShard, ...]
-
-
-class Adoption(Request):
-    """A workload that already runs: one shard by `node` and `gpus`, or many by `replicas`."""
-
-    name: str
-    node: str | None = None
-    agent: str | None = None
-    gpus: tuple[str | AdoptedCard, ...] = ()
-    replicas: tuple[AdoptedReplica, ...] = ()
-    cpus: float = 0
-    memory: Size = 0
-    watts: Power | None = None
-    owner: str | None = None
-    request_id: str | None = None
-
-    def __post_init__(self) -> None:
-        check_given(self, check_name, "name", "node", "agent", "owner", "request_id")
-        check_given(self, parse_milli, "cpus")
-        check_given(self, parse_bytes, "memory")
-        check_given(self, parse_watts, "watts")
-        if bool(self.node) == bool(self.replicas) or (self.replicas and (self.gpus or self.agent)):
-            raise InvalidRequest(
-                "say where it runs: either node and gpus, or replicas with their shards"
-            )
-        layout = self.layout
-        shards = len(layout[0].shards)
-        check_range("the number of replicas", len(layout), 1, limits.REPLICAS)
-        check_range("the number of shards", shards, 1, limits.SHARDS)
-        check_range("replicas x shards", len(layout) * shards, 1, limits.SHARDS_IN_ALL)
-        for replica in layout:
-            if not len({shard.node for shard in replica.shards}) == len(replica.shards) == shards:
-                raise InvalidRequest(
-                    "replicas: each needs the same number of shards, each on a different node"
-                )
-
-    @property
-    def layout(self) -> tuple[AdoptedReplica, ...]:
-        if self.node is None:
-            return self.replicas
-        return (AdoptedReplica((AdoptedShard(self.node, self.agent, self.gpus),)),)
 
 
 class WorkloadRef(Request):
@@ -181,10 +185,27 @@ class ReplicaRef(WorkloadRef):
         check_given(self, check_name, "replica")
 
 
+class Replace(ReplicaRef, kw_only=True):
+    """With no replica named, the oldest. A repeat with the same `request_id` moves no other."""
+
+    request_id: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_given(self, check_name, "request_id")
+
+
+class Ready(ReplicaRef, kw_only=True):
+    """With `brief`, the answer is `partial`, and costs the same however large the workload is."""
+
+    brief: bool = False
+
+
 class Stopped(ReplicaRef):
     """With no replica named: those asked to stop, or with `force` all of them."""
 
     force: bool = False
+    brief: bool = False
 
 
 class Scale(WorkloadRef, kw_only=True):

@@ -1,73 +1,71 @@
-"""Everything that the allocator knows. Only `apply` changes placements, live or on replay."""
+"""Everything that the allocator knows. Only `apply` changes what is booked, live or on replay."""
 
 from collections.abc import Iterable
 from typing import assert_never
 
-from msgspec.structs import replace
-
 from wattshed.messages import Inventory
-from wattshed_services.allocator.engine import records as r
-from wattshed_services.allocator.engine.demand import Shape, shape_of
-from wattshed_services.allocator.engine.fleet import LONG_AGO, NEVER, Booking, Node, layout
-from wattshed_services.allocator.engine.hall.current import Hall
-from wattshed_services.allocator.engine.hall.holds import Holds
-from wattshed_services.allocator.engine.packing import Packing
-from wattshed_services.allocator.engine.power.meters import Meters
-from wattshed_services.allocator.engine.power.policy import Policy
-from wattshed_services.allocator.engine.spent_ids import Spent
+from wattshed_services.allocator.engine.index import validation
+from wattshed_services.allocator.engine.index.cluster import ClusterIndex
+from wattshed_services.allocator.engine.model import format1, specs
+from wattshed_services.allocator.engine.model import records as r
+from wattshed_services.allocator.engine.model.meters import Meters
+from wattshed_services.allocator.engine.model.nodes import LONG_AGO, NEVER, Booking, Node
+from wattshed_services.allocator.engine.model.policy import Policy
+from wattshed_services.allocator.engine.model.shapes import shape_of
+from wattshed_services.allocator.engine.model.spent_ids import Spent
+from wattshed_services.allocator.engine.model.workloads import WorkloadState
+from wattshed_services.allocator.engine.scheduler.packing import Packing
+from wattshed_services.allocator.engine.scheduler.scheduler import Scheduler
 from wattshed_services.store.facility import FacilityState
 
 
 class State:
-    def __init__(self) -> None:
+    def __init__(self, packing: Packing | None = None) -> None:
         self.epoch = r.Epoch(0, resigned=True)
-        self.placements: dict[str, r.Placed] = {}
+        self.workloads: dict[str, WorkloadState] = {}
         self.nodes: dict[str, Node] = {}
+        self.lost: dict[Node, None] = {}
         self.meters = Meters()
         self.spent = Spent()
-        self.packing = Packing()
+        self.packing = packing or Packing()
         self.facility_seen = 0
         self.facility = FacilityState()
         self.policy = Policy.of(self.facility.settings)
-        self.built: Hall | None = None
-        """The hall, unless a change has outdated it and nothing has needed it since."""
+        self.health_version = 0
+        """Counts the changes that may have degraded a replica, or mended one."""
+        self.index = ClusterIndex(self.nodes, self.meters)
+        """Call its `sync` before reading it."""
+        self.scheduler = Scheduler(self.index, self.packing)
 
-    def hall(self, wall: float) -> Hall:
-        """The hall, with the holds that are in force at the wall-clock time `wall`."""
-        if self.built is None:
-            self.built = Hall(self.nodes.values(), self.facility, self.meters, self.packing, wall)
-        elif not self.built.holds.since <= wall < self.built.holds.until:
-            self._rehold(self.built, wall)
-        return self.built
+    def set_facility(self, facility: FacilityState) -> None:
+        """The state keeps `facility`, which must not change after."""
+        self.facility, self.policy = facility, Policy.of(facility.settings)
+        self.index.note_facility(facility)
 
-    def set_facility(self, facility: FacilityState, wall: float) -> None:
-        before, self.facility = self.facility, facility
-        self.policy = Policy.of(facility.settings)
-        if (before.settings, before.labels) != (facility.settings, facility.labels):
-            self.built = None
-        elif self.built:
-            self._rehold(self.built, wall)
-
-    def apply(self, record: r.Record, now: float = LONG_AGO) -> None:
+    def apply(self, record: format1.AnyRecord, now: float = LONG_AGO) -> None:
         """A replay gives no time: what it applies happened long ago."""
         match record:
             case r.Placed():
-                self._place(record, now)
+                self.workloads[record.name] = workload = WorkloadState(record)
+                for replica in record.replicas:
+                    self._book(workload, replica, now, {})
             case r.Freed():
-                self._free(self.placements.pop(record.name), now)
+                self._free(self.workloads.pop(record.name), now)
             case r.Changed():
-                self._change(self.placements[record.name], record, now)
+                self._change(self.workloads[record.name], record, now)
             case r.NodeSeen():
                 self._see(record.inventory)
+            case r.NodeLost():
+                self._lose(self.nodes[record.name], record.last_heard)
             case r.NodeRemoved():
-                del self.nodes[record.name]
-                self.built = None
+                self.lost.pop(node := self.nodes.pop(record.name), None)
+                self.index.note_node(node)
             case r.MeterNoted():
                 self.meters.restore(record)
-                self.remeasure(record.domain)
+                self.index.remeasure(record.domain, staleness_changed=True)
             case r.MeterRemoved():
                 self.meters.remove(record.domain, record.name)
-                self.remeasure(record.domain)
+                self.index.remeasure(record.domain, staleness_changed=True)
             case r.FacilitySeen():
                 self.facility_seen = record.revision
             case r.MinutePassed():
@@ -78,16 +76,21 @@ class State:
                 self.packing.load(record.memory)
             case r.Epoch():
                 self.epoch = record
+            case format1.Placed() | format1.Changed() | format1.MeterNoted():
+                for upgraded in format1.upgrade(record, self.workloads):
+                    self.apply(upgraded, now)
             case _:
                 assert_never(record)
 
     def snapshot(self) -> list[r.Record]:
         """Records that rebuild this state from nothing."""
+        nodes = self.nodes.values()
         return [
             self.epoch,
             r.FacilitySeen(self.facility_seen),
-            *(r.NodeSeen(node.inventory) for node in self.nodes.values()),
-            *self.placements.values(),
+            *(r.NodeSeen(node.inventory) for node in nodes),
+            *(r.NodeLost(node.name, node.silent_since) for node in self.lost),
+            *(record for workload in self.workloads.values() for record in workload.records()),
             *(meter.noted() for meter in self.meters),
             *self.spent.snapshot(),
             r.Learned(self.packing.dump()),
@@ -96,85 +99,96 @@ class State:
     @property
     def weight(self) -> int:
         """About how many records a replay could apply in the time that a snapshot loads."""
-        return len(self.placements) + len(self.nodes) + self.meters.count + len(self.spent) // 64
+        return len(self.workloads) + len(self.nodes) + self.meters.count + len(self.spent) // 64
 
-    def remeasure(self, domain: str, staleness_changed: bool = True) -> None:
-        if self.built:
-            self.built.power.remeasure(domain)
-            if staleness_changed:
-                self.built.regate()
-
-    def _rehold(self, hall: Hall, wall: float) -> None:
-        hall.holds = Holds(hall.domains, self.facility.holds.values(), wall)
-        hall.regate()
+    def validate(self, wall: float) -> None:
+        """Raise `IndexDrift` unless all that is kept current equals a fresh build of it."""
+        validation.validate(self.index, self.nodes, self.meters, wall)
+        self.scheduler.validate()
 
     def _see(self, inventory: Inventory) -> None:
-        node = self.nodes.get(inventory.node)
-        if node is None or layout(node.inventory) != layout(inventory):
-            self.built = None
-        if node is None:
-            self.nodes[inventory.node] = Node(inventory)
-            return
-        node.stock(inventory)
-        if self.built:
-            self.built.power.plans[node.index].restock()
-            self.built.rebook(node)
+        if node := self.nodes.get(inventory.node):
+            node.stock(inventory)
+            self.health_version += 1
+        else:
+            node = self.nodes[inventory.node] = Node(inventory)
+        self.index.note_node(node)
 
-    def _place(self, placed: r.Placed, now: float) -> None:
-        self.placements[placed.spec.name] = placed
-        shape = shape_of(placed.spec)
-        for replica in placed.replicas:
-            self._book(placed.spec.name, replica, shape, now)
+    def _lose(self, node: Node, last_heard: float | None) -> None:
+        node.silent_since, node.state = last_heard, "unheard" if last_heard is None else "lost"
+        self.lost.pop(node, None)
+        if last_heard is not None:
+            self.lost[node] = None
+        self.health_version += 1
+        self.index.note_liveness(node)
 
-    def _free(self, placed: r.Placed, now: float) -> None:
-        for replica in placed.replicas:
-            self._unbook(placed.spec.name, replica.id, replica.shards, now)
-        for request_id in placed.standing.request_ids:
-            self.spent.add(placed.spec.name, request_id)
+    def _free(self, workload: WorkloadState, now: float) -> None:
+        for replica in workload.replicas.values():
+            for booking in self._unbook(workload.name, replica.id, replica.allocations):
+                self._depart(booking, now)
+        for request_id in workload.status.request_ids:
+            self.spent.add(workload.name, request_id)
 
-    def _change(self, placed: r.Placed, change: r.Changed, now: float) -> None:
-        before = {replica.id: replica for replica in placed.replicas}
-        for replica_id in change.gone:
-            self._unbook(change.name, replica_id, before[replica_id].shards, now)
+    def _change(self, workload: WorkloadState, change: r.Changed, now: float) -> None:
+        name, before = workload.name, workload.replicas
+        left = [b for i in change.gone for b in self._unbook(name, i, before[i].allocations)]
+        new = [replica for replica in change.put if replica.id not in before]
         for replica in change.put:
-            old = before.get(replica.id)
-            if old is None:
-                self._book(change.name, replica, shape_of(placed.spec), now)
-                continue
-            self._unbook(change.name, old.id, set(old.shards) - set(replica.shards), now)
-            if replica.state == "ready":
-                for grant in replica.shards:
-                    node = self.nodes[grant.node]
-                    booking = node.bookings[change.name, replica.id]
-                    booking.ready_at = min(booking.ready_at, now)
-                    self._rebook(node)
-        self.placements[change.name] = changed(placed, change)
+            if old := before.get(replica.id):
+                left += self._unbook(name, old.id, set(old.allocations) - set(replica.allocations))
+                if replica.state == "ready" and old.state != "ready":
+                    self._mark_ready(name, replica, now)
+        workload.apply(change)
+        handed_on = {
+            (booking.allocation.node, booking.allocation.rank): booking for booking in left
+        }
+        kept = {b for replica in new for b in self._book(workload, replica, now, handed_on)}
+        for booking in left:
+            if booking not in kept:
+                self._depart(booking, now)
 
-    def _book(self, name: str, replica: r.StoredReplica, shape: Shape, now: float) -> None:
-        ready_at = now if replica.state == "ready" else NEVER
-        for grant in replica.shards:
-            node = self.nodes[grant.node]
-            node.book(Booking(name, replica.id, grant, shape, now, ready_at))
-            self._rebook(node)
-        self.packing.learn(shape, replica.shards)
+    def _book(
+        self,
+        workload: WorkloadState,
+        replica: r.Replica,
+        now: float,
+        handed_on: dict[tuple[str, int], Booking],
+    ) -> list[Booking]:
+        """Gives the bookings of `handed_on` that its kept shards have taken over."""
+        ready_at, taken_over = now if replica.state == "ready" else NEVER, []
+        groups = specs.groups_by_rank(workload.template(replica.revision))
+        for allocation in replica.allocations:
+            booking = Booking(workload.name, replica.id, allocation, now, ready_at)
+            if allocation.kept and (old := handed_on.get((allocation.node, allocation.rank))):
+                booking.placed_at, booking.ready_at = old.placed_at, old.ready_at
+                taken_over.append(old)
+            else:
+                self.packing.learn(shape_of(groups[allocation.rank].resources), allocation)
+            node = self.nodes[allocation.node]
+            node.book(booking)
+            self.index.rebook(node, allocation)
+        return taken_over
 
-    def _unbook(self, name: str, replica_id: str, grants: Iterable[r.Grant], now: float) -> None:
-        for grant in grants:
-            node = self.nodes[grant.node]
-            booking = node.unbook(name, replica_id)
-            self.packing.learn_departure(grant)
-            if now > LONG_AGO:
-                node.note_departure(booking, now, self.policy.lag_seconds)
-            self._rebook(node)
+    def _unbook(
+        self, name: str, replica: str, allocations: Iterable[r.Allocation]
+    ) -> list[Booking]:
+        bookings = []
+        for allocation in allocations:
+            node = self.nodes[allocation.node]
+            bookings.append(node.unbook(name, replica, allocation.rank))
+            self.index.rebook(node)
+        return bookings
 
-    def _rebook(self, node: Node) -> None:
-        if self.built:
-            self.built.rebook(node)
+    def _depart(self, booking: Booking, now: float) -> None:
+        self.packing.learn_departure(booking.allocation)
+        if now > LONG_AGO:
+            self.nodes[booking.allocation.node].note_departure(
+                booking, now, self.policy.lag_seconds
+            )
 
-
-def changed(placed: r.Placed, change: r.Changed) -> r.Placed:
-    """A workload as it would stand after a change."""
-    replicas = {replica.id: replica for replica in (*placed.replicas, *change.put)}
-    for replica_id in change.gone:
-        del replicas[replica_id]
-    return replace(placed, standing=change.standing, replicas=tuple(replicas.values()))
+    def _mark_ready(self, name: str, replica: r.Replica, now: float) -> None:
+        for allocation in replica.allocations:
+            node = self.nodes[allocation.node]
+            booking = node.bookings[name, replica.id, allocation.rank]
+            booking.ready_at = min(booking.ready_at, now)
+            self.index.rebook(node)

@@ -8,11 +8,12 @@ from wattshed import subjects
 from wattshed.errors import Unavailable
 from wattshed.messages import Resume, Resumed, WorkloadListing
 from wattshed.subjects import Route
-from wattshed_services.allocator.engine.handlers import liveness, pitfalls
-from wattshed_services.allocator.engine.handlers.desk import Desk
+from wattshed_services.allocator.engine.handlers import liveness, warnings
+from wattshed_services.allocator.engine.handlers.leader import LeaderState
 
 _FOR_CONTROLLERS = {
     subjects.PLACE,
+    subjects.UPDATE,
     subjects.SCALE,
     subjects.READY,
     subjects.STOPPED,
@@ -34,21 +35,21 @@ def refuse_while_paused(route: Route[Any, Any], request: object) -> None:
         )
 
 
-def resume(desk: Desk, _: Resume) -> Resumed:
-    liveness.require_roll_call(desk)
-    if was_paused := desk.state.epoch.paused:
-        desk.commit(replace(desk.state.epoch, paused=False))
-        desk.restart_clocks()
-        desk.notify("cell.resumed", "the cell is resumed")
-    return Resumed(was_paused, pitfalls.of_strays(desk))
+def resume(leader: LeaderState, _: Resume) -> Resumed:
+    liveness.require_startup(leader)
+    if was_paused := leader.state.epoch.paused:
+        leader.commit(replace(leader.state.epoch, paused=False))
+        leader.restart_clocks()
+        leader.notify("cell.resumed", "the cell is resumed")
+    return Resumed(was_paused, warnings.of_strays(leader))
 
 
-def require_open(desk: Desk) -> None:
+def require_open(leader: LeaderState) -> None:
     """Short of storage, what is left is kept for releases, holds, drains and listings."""
-    if desk.store_shortage:
+    if shortage := leader.surroundings.store_shortage:
         raise Unavailable(
-            f"{desk.store_shortage}. Until then nothing new is placed; "
+            f"{shortage}. Until then nothing new is placed; "
             "listings, holds and releases still work",
             "store_full",
         )
-    liveness.require_roll_call(desk)
+    liveness.require_startup(leader)

@@ -1,143 +1,142 @@
-"""The steps that every decision shares: search, check the size, commit, and tell."""
+"""The steps that every decision shares: check the size, commit, and tell."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import msgspec
 from msgspec.structs import replace
 
-from wattshed.messages import Decision, Workload
-from wattshed_services.allocator.engine import records
-from wattshed_services.allocator.engine.demand import shape_of
-from wattshed_services.allocator.engine.hall.current import Gate
-from wattshed_services.allocator.engine.handlers import views
-from wattshed_services.allocator.engine.handlers.desk import Desk
-from wattshed_services.allocator.engine.handlers.lineages import id_of
-from wattshed_services.allocator.engine.power.policy import to_watts
-from wattshed_services.allocator.engine.records import (
+from wattshed.messages import Decision
+from wattshed_services.allocator.engine.handlers import notifications, views
+from wattshed_services.allocator.engine.handlers.leader import LeaderState
+from wattshed_services.allocator.engine.model import records
+from wattshed_services.allocator.engine.model.policy import to_watts
+from wattshed_services.allocator.engine.model.records import (
     Changed,
     Freed,
-    Grant,
-    Miss,
     Placed,
-    StoredReplica,
+    RejectionRecord,
+    Replica,
 )
-from wattshed_services.allocator.engine.search.passes import Found, Search
-from wattshed_services.allocator.engine.search.scratch import Pick, Scratch
-from wattshed_services.allocator.engine.search.spread import Spread
-from wattshed_services.allocator.engine.search.survey import Surveyor
-from wattshed_services.allocator.engine.state import changed
+from wattshed_services.allocator.engine.model.workloads import WorkloadState, replica_id
+from wattshed_services.allocator.engine.scheduler.explain import Records
+from wattshed_services.allocator.engine.scheduler.search import Found
 
 _REFUSALS_KEPT = 1_000
 _ROOM_TO_GROW = 0.85
 """Of a message, what a request may fill: moves add replicas to a workload later."""
+_MOST_BYTES_OF_A_REJECTION = 400
+_ESTIMATE_TRUSTED = 0.8
 
 _as_json = msgspec.json.Encoder().encode
 
 
-def search(
-    desk: Desk,
-    spec: Workload,
-    replicas: int,
-    siblings: Iterable[Sequence[Grant]] = (),
-    leaving: Sequence[Grant] = (),
-    supposing: tuple[Scratch, Gate] | None = None,
-) -> Found:
-    """Room for more replicas beside `siblings`. A preview shares one scratch among searches."""
-    hall, nodes = desk.hall, desk.state.nodes
-    spread = Spread(hall.domains, spec.spread, [nodes[grant.node] for grant in leaving])
-    for shards in siblings:
-        spread.count(nodes[grant.node] for grant in shards)
-    scratch, gate = supposing or (Scratch(hall.power), hall.gate)
-    found = Search(Surveyor(hall, scratch, gate, spec, spread, desk.now), shape_of(spec)).find(
-        replicas
-    )
-    desk.output.misses = found.refusal or found.layouts[0].misses
-    desk.output.watts = to_watts(sum(p.ticks for layout in found.layouts for p in layout.picks))
-    return found
+def describe(leader: LeaderState, found: Found) -> None:
+    """Note a search's outcome for the request's trace."""
+    leader.output.rejections = found.refusal or found.layouts[0].rejections
+    units = sum([one.power_units for layout in found.layouts for one in layout.assignments])
+    leader.output.watts = to_watts(units)
 
 
-def grants(picks: Sequence[Pick]) -> tuple[Grant, ...]:
+def new_replicas(uid: str, first_number: int, revision: int, found: Found) -> tuple[Replica, ...]:
     return tuple(
-        Grant(
-            rank,
-            pick.pool.node.name,
-            pick.pool.least_busy_agent(),
-            tuple((pick.pool.cards[slot].id, shares) for slot, shares in pick.parts),
+        Replica(
+            replica_id(uid, number),
+            number,
+            "placed",
+            tuple([one.allocation for one in layout.assignments]),
+            layout.rejections,
+            revision=revision,
         )
-        for rank, pick in enumerate(picks)
+        for number, layout in enumerate(found.layouts, first_number)
     )
 
 
-def new_replicas(uid: str, first_number: int, found: Found) -> tuple[StoredReplica, ...]:
-    return tuple(
-        StoredReplica(id_of(uid, n), n, "placed", grants(layout.picks), layout.misses)
-        for n, layout in enumerate(found.layouts, first_number)
-    )
-
-
-def too_large(desk: Desk, record: bytes, view: Decision, moving: bool = False) -> tuple[Miss, ...]:
-    size = max(len(record), len(_as_json(view)))
-    most = desk.max_bytes * (1 if moving else _ROOM_TO_GROW)
-    return (Miss("too_large", 0, numbers=(size, most)),) if size > most else ()
-
-
-def book(desk: Desk, placed: Placed, dry_run: bool = False) -> Decision:
+def book(leader: LeaderState, placed: Placed, dry_run: bool = False) -> Decision:
     """Commit a new workload, unless it is too large to store or to send."""
-    spec = placed.spec
-    view, encoded = views.decision(desk.state, placed), records.encode(placed)
-    if misses := too_large(desk, encoded, view):
-        return refuse(desk, spec, misses, dry_run)
+    view, encoded = views.decision(leader, WorkloadState(placed)), records.encode(placed)
+    if misses := _too_large(leader, max(len(encoded), len(_as_json(view))), _ROOM_TO_GROW):
+        return refuse(leader, placed.name, placed.rules.owner, misses, dry_run)
     if dry_run:
         return replace(view, uid=None, dry_run=True)
-    desk.commit(placed, encoded)
-    desk.take_uid()
-    desk.refusals.pop(spec.name, None)
-    desk.renew(placed)
-    desk.notify("workload.placed", f"{spec.name} is placed", view)
+    leader.commit(placed, encoded)
+    leader.take_uid()
+    leader.refusals.pop(placed.name, None)
+    leader.remember_name(placed.name)
+    leader.renew(leader.state.workloads[placed.name])
+    leader.notify("workload.placed", f"{placed.name} is placed", view)
     return view
 
 
-def refuse(desk: Desk, spec: Workload, misses: tuple[Miss, ...], dry_run: bool = False) -> Decision:
-    view = views.refusal(spec.name, spec.owner, misses, desk.trace_id)
-    desk.output.misses = misses
+def too_large(leader: LeaderState, placed: Placed) -> Records:
+    """Why `book` would refuse it."""
+    view = views.decision(leader, WorkloadState(placed))
+    return _too_large(leader, max(len(records.encode(placed)), len(_as_json(view))), _ROOM_TO_GROW)
+
+
+def refuse(
+    leader: LeaderState, name: str, owner: str | None, why: Records, dry_run: bool = False
+) -> Decision:
+    view = views.refusal(name, owner, why, leader.trace_id)
+    leader.output.rejections = why
     if dry_run:
         return replace(view, dry_run=True)
-    if placed := desk.state.placements.get(spec.name):
-        standing = views.decision(desk.state, placed)
-        view = replace(view, uid=placed.uid, replicas=standing.replicas)
+    if workload := leader.state.workloads.get(name):
+        standing = views.decision(leader, workload)
+        view = replace(standing, accepted=False, trace_id=view.trace_id, rejections=view.rejections)
     else:
-        desk.refusals[spec.name] = view
-        desk.refusals.move_to_end(spec.name)
-        if len(desk.refusals) > _REFUSALS_KEPT:
-            desk.refusals.popitem(last=False)
-    desk.notify("workload.refused", f"{spec.name} is refused", view)
+        leader.refusals[name] = view
+        leader.refusals.move_to_end(name)
+        if len(leader.refusals) > _REFUSALS_KEPT:
+            leader.refusals.popitem(last=False)
+    leader.notify("workload.refused", f"{name} is refused", view)
     return view
 
 
-def grow(desk: Desk, placed: Placed, change: Changed, why: str, moving: bool) -> tuple[Miss, ...]:
-    """Commit a change that adds replicas. It gives a miss instead if that is too large."""
-    after = changed(placed, change)
-    misses = too_large(desk, records.encode(after), views.decision(desk.state, after), moving)
-    if not misses:
-        alter(desk, change, why)
-    return misses
+def too_large_with(
+    leader: LeaderState, workload: WorkloadState, change: Changed, is_move: bool
+) -> Records:
+    """Why a change that adds replicas cannot be made, if it would leave the workload too large."""
+    state, share = leader.state, 1 if is_move else _ROOM_TO_GROW
+    added = [replica for replica in change.put if replica.id not in workload.replicas]
+    stored, sample = len(records.encode(change)), added[0]
+    each = len(_as_json(views.replica(state, workload, sample, explained=False)))
+    explained = views.REPLICAS_EXPLAINED * len(sample.rejections) * _MOST_BYTES_OF_A_REJECTION
+    replicas = len(workload.replicas) + len(added)
+    # Only a workload that may be near the limit is worth measuring whole.
+    if not _too_large(leader, max(stored, explained + each * replicas), share * _ESTIMATE_TRUSTED):
+        return ()
+    later = enumerate(added, len(workload.replicas))
+    parts = [views.replica(state, workload, one, i < views.REPLICAS_EXPLAINED) for i, one in later]
+    size = len(_as_json([views.decision(leader, workload), *parts]))
+    return _too_large(leader, max(stored, size), share)
 
 
-def alter(desk: Desk, change: Changed, why: str) -> None:
-    desk.commit(change)
-    desk.moving[change.name] = None
-    tell_changed(desk, change.name, why)
+def alter(leader: LeaderState, workload: WorkloadState, change: Changed, why: str) -> None:
+    indexes = {workload.replicas[replica].index for replica in change.gone}
+    leader.commit(change)
+    leader.to_reconcile[workload.name] = None
+    views.note_health(leader.state, workload, change.put)
+    if siblings := leader.siblings.get(workload.name):
+        for index in indexes | {replica.index for replica in change.put}:
+            head = workload.by_index.head(index)
+            siblings.put(index, head.allocations if head else ())
+    notifications.announce(leader, workload, change, why)
 
 
-def tell_changed(desk: Desk, name: str, why: str) -> None:
-    view = views.decision(desk.state, desk.state.placements[name])
-    desk.notify("workload.changed", f"{name}: {why}", view)
+def free(leader: LeaderState, workload: WorkloadState, why: str = "is released") -> None:
+    name = workload.name
+    leader.commit(Freed(name))
+    leader.forget(name)
+    gone = Decision(
+        name, workload.uid, True, leader.trace_id, owner=workload.rules.owner, released=True
+    )
+    leader.notify("workload.released", f"{name} {why}", gone)
 
 
-def free(desk: Desk, placed: Placed, why: str = "is released") -> None:
-    name = placed.spec.name
-    desk.commit(Freed(name))
-    for remembered in (desk.leases, desk.moving, desk.blocked):
-        remembered.pop(name, None)
-    gone = Decision(name, placed.uid, True, desk.trace_id, owner=placed.spec.owner)
-    desk.notify("workload.released", f"{name} {why}", gone)
+def stopping(replicas: Iterable[Replica]) -> tuple[Replica, ...]:
+    return tuple(replace(one, state="stopping") for one in replicas if one.state != "stopping")
+
+
+def _too_large(leader: LeaderState, size: int, share: float) -> Records:
+    most = leader.surroundings.max_bytes * share
+    return (RejectionRecord("too_large", 0, numbers=(size, most)),) if size > most else ()

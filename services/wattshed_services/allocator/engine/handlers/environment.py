@@ -7,7 +7,7 @@ picks from what that leaves by `HIP_VISIBLE_DEVICES`, or for want of it by CUDA'
 from collections.abc import Iterable, Sequence
 
 from wattshed.messages import Card
-from wattshed_services.allocator.engine.fleet import Node
+from wattshed_services.allocator.engine.model.nodes import Node
 
 
 def by_id(node: Node, cards: Sequence[Card]) -> dict[str, str]:

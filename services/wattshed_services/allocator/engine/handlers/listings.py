@@ -2,87 +2,107 @@
 
 import heapq
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable
+from itertools import groupby, islice
 from typing import TypeVar
 
 import msgspec
 
 from wattshed import messages as m
 from wattshed.units import MILLI, format_milli, parse_milli
-from wattshed_services.allocator.engine.fleet import Node, Pool
-from wattshed_services.allocator.engine.hall.domains import Domain
-from wattshed_services.allocator.engine.handlers import drains, pitfalls, views
-from wattshed_services.allocator.engine.handlers.desk import Desk
-from wattshed_services.allocator.engine.power.meters import Meter
-from wattshed_services.allocator.engine.power.policy import to_watts
+from wattshed_services.allocator.engine.handlers import drains, views, warnings
+from wattshed_services.allocator.engine.handlers.leader import LeaderState
+from wattshed_services.allocator.engine.index.domains import Domain
+from wattshed_services.allocator.engine.index.power import Power
+from wattshed_services.allocator.engine.model.meters import Meter
+from wattshed_services.allocator.engine.model.nodes import Node, Pool
+from wattshed_services.allocator.engine.model.policy import to_watts
 
 Item = TypeVar("Item")
 
+_as_json = msgspec.json.Encoder().encode
 
-def workloads(desk: Desk, query: m.WorkloadListing) -> m.Page[m.Decision]:
-    placements = desk.state.placements
-    names: Iterable[str] = placements
+
+def workloads(leader: LeaderState, query: m.WorkloadListing) -> m.Page[m.Decision]:
+    placed, names = leader.state.workloads, leader.sorted_names()
+    later = (names[i] for i in range(bisect_right(names, query.after or ""), len(names)))
+    present = (name for name, _ in groupby(later) if name in placed)
     if query.owner is not None:
-        names = (name for name, placed in placements.items() if placed.spec.owner == query.owner)
-    return _page(desk, query, names, lambda name: views.decision(desk.state, placements[name]))
+        present = (name for name in present if placed[name].rules.owner == query.owner)
+    due = list(islice(present, query.limit + 1))
+    return _fill(leader, query, due, lambda name: views.decision(leader, placed[name]))
 
 
-def nodes(desk: Desk, query: m.NodeListing) -> m.Page[m.NodeStatus]:
-    names: Iterable[str] = desk.state.nodes
+def nodes(leader: LeaderState, query: m.NodeListing) -> m.Page[m.NodeStatus]:
+    names: Iterable[str] = leader.state.nodes
     if query.domain is not None:
-        domain = desk.hall.domains.by_name.get(query.domain)
+        domain = leader.index.domains.by_name.get(query.domain)
         names = [node.name for node in domain.nodes] if domain else []
-    return _page(desk, query, names, lambda name: _node(desk, desk.state.nodes[name]))
+    return _page(leader, query, names, lambda name: _node(leader, leader.state.nodes[name]))
 
 
-def domains(desk: Desk, query: m.Listing) -> m.Page[m.DomainStatus]:
+def domains(leader: LeaderState, query: m.Listing) -> m.Page[m.DomainStatus]:
     """A node is listed as a domain only where it has a budget or a hold of its own."""
-    hall = desk.hall
-    located = (d.name for d in hall.domains.all[1:] if d.level != "node" or d in hall.power.caps)
-    warnings = pitfalls.of_facility(desk) if query.after is None else ()
-    names = {*located, *hall.holds.standing}
-    return _page(desk, query, names, lambda name: _domain(desk, name), warnings)
+    index = leader.index
+    located = (
+        d.name for d in index.domains.by_name.values() if d.level != "node" or d in index.power.caps
+    )
+    standing = warnings.of_facility(leader) if query.after is None else ()
+    names = {*located, *index.holds.standing}
+    return _page(leader, query, names, lambda name: _domain(leader, name), standing)
 
 
-def meters(desk: Desk, query: m.Listing) -> m.Page[m.MeterStatus]:
-    by_key = {f"{meter.domain}\t{meter.name}": meter for meter in desk.state.meters}
-    return _page(desk, query, by_key, lambda key: _meter(desk, by_key[key]))
+def meters(leader: LeaderState, query: m.Listing) -> m.Page[m.MeterStatus]:
+    by_key = {f"{meter.domain}\t{meter.name}": meter for meter in leader.state.meters}
+    return _page(leader, query, by_key, lambda key: _meter(leader, by_key[key]))
 
 
-def recent(desk: Desk, query: m.Listing) -> m.Page[m.Event]:
+def recent(leader: LeaderState, query: m.Listing) -> m.Page[m.Event]:
     """A page's key is a position, so later pages shift as decisions are made."""
-    by_key = {f"{position:04}": event for position, event in enumerate(desk.recent)}
-    return _page(desk, query, by_key, by_key.__getitem__)
+    by_key = {f"{position:04}": event for position, event in enumerate(leader.recent)}
+    return _page(leader, query, by_key, by_key.__getitem__)
 
 
 def _page(
-    desk: Desk,
+    leader: LeaderState,
     query: m.Listing,
     keys: Iterable[str],
     view: Callable[[str], Item],
-    warnings: tuple[str, ...] = (),
+    notes: tuple[str, ...] = (),
 ) -> m.Page[Item]:
     after = query.after or ""
     due = heapq.nsmallest(query.limit + 1, (key for key in keys if key > after))
+    return _fill(leader, query, due, view, notes)
+
+
+def _fill(
+    leader: LeaderState,
+    query: m.Listing,
+    due: list[str],
+    view: Callable[[str], Item],
+    notes: tuple[str, ...] = (),
+) -> m.Page[Item]:
+    """As many of the keys that are `due` as the limit and one message allow."""
     items: list[Item] = []
-    size = len(msgspec.json.encode(warnings))
+    room = leader.surroundings.max_bytes - len(_as_json(notes))
     for key in due[: query.limit]:
         item = view(key)
-        size += len(msgspec.json.encode(item)) + 1
-        if items and size > desk.max_bytes:
+        room -= len(_as_json(item)) + 1
+        if items and room < 0:
             break
         items.append(item)
-    return m.Page(tuple(items), due[len(items) - 1] if len(items) < len(due) else None, warnings)
+    return m.Page(tuple(items), due[len(items) - 1] if len(items) < len(due) else None, notes)
 
 
-def _node(desk: Desk, node: Node) -> m.NodeStatus:
-    hall = desk.hall
-    within = hall.domains.of[node.index]
+def _node(leader: LeaderState, node: Node) -> m.NodeStatus:
+    index = leader.index
+    labels, within, _ = index.domains.of[node]
     return m.NodeStatus(
         name=node.name,
         state=node.state,
         address=node.inventory.address,
-        labels={key: value for key, value in hall.domains.labels[node.index].items() if value},
+        labels={key: value for key, value in labels.items() if value},
         agents=tuple(agent.id for agent in node.inventory.agents),
         gpus=tuple(card for pool in node.pools for card in _cards(pool)),
         cpus=sum(parse_milli(agent.cpus) for agent in node.inventory.pools) / MILLI,
@@ -90,17 +110,17 @@ def _node(desk: Desk, node: Node) -> m.NodeStatus:
         memory_bytes=sum(agent.memory_bytes for agent in node.inventory.pools),
         free_memory_bytes=sum(max(pool.memory_bytes, 0) for pool in node.pools),
         shards=len(node.bookings),
-        planned_watts=to_watts(hall.power.plans[node.index].ticks),
-        excess_watts=to_watts(hall.power.above_plan(within[-1])),
-        held_by=tuple(domain.name for domain in within if domain in hall.holds.in_force),
-        warnings=tuple(pitfalls.of_node(desk, node)),
+        planned_watts=to_watts(index.power.plans[node].units),
+        excess_watts=to_watts(index.power.above_plan(within[-1])),
+        held_by=tuple(domain.name for domain in within if domain in index.holds.in_force),
+        warnings=tuple(warnings.of_node(leader, node)),
     )
 
 
 def _cards(pool: Pool) -> list[m.CardStatus]:
     holders: dict[str, dict[str, None]] = {}
     for booking in pool.node.bookings.values():
-        for card_id, _ in booking.grant.cards:
+        for card_id, _ in booking.allocation.cards:
             holders.setdefault(card_id, {})[booking.workload] = None
     return [
         m.CardStatus(
@@ -118,61 +138,77 @@ def _cards(pool: Pool) -> list[m.CardStatus]:
     ]
 
 
-def _domain(desk: Desk, name: str) -> m.DomainStatus:
-    hall, power = desk.hall, desk.hall.power
-    holds = tuple(hall.holds.standing.get(name, ()))
-    domain = hall.domains.by_name.get(name)
+def _domain(leader: LeaderState, name: str) -> m.DomainStatus:
+    index, power = leader.index, leader.index.power
+    holds = tuple(index.holds.standing.get(name, ()))
+    domain = index.domains.by_name.get(name)
     if domain is None:
-        held = any(not hold.start or hold.start.timestamp() <= desk.wall for hold in holds)
+        held = any(not hold.start or hold.start.timestamp() <= leader.wall for hold in holds)
         return m.DomainStatus(name, 0, None, held, holds=holds)
-    cap, parent = power.caps.get(domain), _parent(desk, domain)
-    counted = power.planned[domain.index] + power.above_plan(domain)
-    read = (meter for meter in desk.state.meters.of(name).values() if meter.watts is not None)
+    cap, parent = power.caps.get(domain), _parent(leader, domain)
+    counted = power.planned(domain) + power.above_plan(domain)
+    read = (meter for meter in leader.state.meters.of(name).values() if meter.watts is not None)
     latest = max(read, key=lambda meter: meter.taken, default=None)
     around = (domain, *([parent, *parent.around()] if parent else ()))
     return m.DomainStatus(
         domain=name,
         counted_watts=to_watts(counted),
-        limit_watts=to_watts(cap.limit_ticks) if cap else None,
-        held=any(whole in hall.holds.in_force for whole in around),
+        limit_watts=to_watts(cap.limit_units) if cap else None,
+        held=any(whole in index.holds.in_force for whole in around),
         parent=parent.name if parent else None,
         nodes=len(domain.nodes),
-        planned_watts=to_watts(power.planned[domain.index]),
-        other_watts=to_watts(power.other[domain.index]),
+        planned_watts=to_watts(power.planned(domain)),
+        other_watts=to_watts(power.other(domain)),
         excess_watts=to_watts(power.above_plan(domain)),
         cap_watts=cap.cap_watts if cap else None,
-        headroom_watts=to_watts(cap.limit_ticks - counted) if cap else None,
-        over=cap is not None and counted > cap.limit_ticks,
+        headroom_watts=to_watts(cap.limit_units - counted) if cap else None,
+        over=cap is not None and counted > cap.limit_units,
         measured_watts=latest.watts if latest else None,
-        reading_age_seconds=_age(desk, latest) if latest else None,
-        stale=bool(power.excess.of[domain.index].stale),
+        reading_age_seconds=_age(leader, latest) if latest else None,
+        stale=bool(power.excess.of(domain).stale),
         holds=holds,
-        drain=drains.progress(desk, domain) if domain in hall.holds.drains else None,
+        drain=drains.progress(leader, domain) if domain in index.holds.drains else None,
     )
 
 
-def _parent(desk: Desk, domain: Domain) -> Domain | None:
+def _parent(leader: LeaderState, domain: Domain) -> Domain | None:
     """Where a tree shows it: a PDU under the smallest domain that has all its nodes."""
     if domain.level != "pdu" or not domain.nodes:
         return next(iter(domain.around()), None)
-    of = desk.hall.domains.of
-    around = of[domain.nodes[0].index][-1].around()
-    return next((d for d in around if all(d in of[node.index] for node in domain.nodes)), None)
+    of = leader.index.domains.of
+    around = of[next(iter(domain.nodes))].domains[-1].around()
+    return next((d for d in around if all(node in d.nodes for node in domain.nodes)), None)
 
 
-def _meter(desk: Desk, meter: Meter) -> m.MeterStatus:
-    excess = to_watts(max(meter.peak.ticks, 0)) if meter.peak else 0
+def _meter(leader: LeaderState, meter: Meter) -> m.MeterStatus:
+    power, domain = leader.index.power, leader.index.domains.by_name.get(meter.domain)
+    own = power.excess.of_meter(meter, domain) if domain else meter.peak.units if meter.peak else 0
+    own, counted = max(own, 0), power.above_plan(domain) if domain else 0
     return m.MeterStatus(
         meter.domain,
         meter.name,
         meter.watts,
-        _age(desk, meter),
+        _age(leader, meter),
         meter.stale,
-        excess,
+        to_watts(own),
         meter.cards_only,
         meter.error,
+        to_watts(counted),
+        None if own == counted else _why_it_differs(power, meter, domain),
     )
 
 
-def _age(desk: Desk, meter: Meter) -> float | None:
-    return round(desk.now - meter.taken, 1) if math.isfinite(meter.taken) else None
+def _why_it_differs(power: Power, meter: Meter, domain: Domain | None) -> str:
+    if domain is None:
+        return "no node is in this domain"
+    if meter.stale and not power.keeps_stale(domain):
+        return "a stale meter does not count"
+    if power.excess.is_by_parts(domain, power.keeps_stale(domain)):
+        return "the meters within it show more"
+    if domain.partners:
+        return "a PDU counts its partner's side too"
+    return "another meter of this load shows more"
+
+
+def _age(leader: LeaderState, meter: Meter) -> float | None:
+    return round(leader.now - meter.taken, 1) if math.isfinite(meter.taken) else None

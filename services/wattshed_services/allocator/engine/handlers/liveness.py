@@ -3,85 +3,88 @@
 from bisect import bisect_right
 
 from wattshed.errors import Unavailable
-from wattshed_services.allocator.engine.fleet import LONG_AGO, Liveness, Node
-from wattshed_services.allocator.engine.handlers import booking
-from wattshed_services.allocator.engine.handlers.desk import Desk
+from wattshed_services.allocator.engine.handlers import notifications
+from wattshed_services.allocator.engine.handlers.leader import LeaderState
+from wattshed_services.allocator.engine.model.nodes import LONG_AGO, Node
+from wattshed_services.allocator.engine.model.records import NodeLost
 
 _QUIET_SECONDS = 0.3
-_SHARDS_TOLD_IN_A_TICK = 1_000
 
 
-def roll_called(desk: Desk) -> bool:
+def startup_complete(leader: LeaderState) -> bool:
     """Whether enough has been heard since a start to decide.
 
     A refusal would be wrong while a node with room is yet to speak, and an unknown node's base
     draw is missing from its rack. So we wait for those known and a lull, though not for ever.
     """
-    if desk.now >= desk.listening_until:
+    if leader.now >= leader.listening_until:
         return True
-    nodes = desk.state.nodes.values()
-    if not nodes or desk.now < desk.last_joined + _QUIET_SECONDS:
+    nodes = leader.state.nodes.values()
+    if not nodes or leader.now < leader.last_joined + _QUIET_SECONDS:
         return False
-    if any(node.state == "unheard" for node in nodes):
+    if len(leader.state.lost) == len(nodes) or any(node.state == "unheard" for node in nodes):
         return False
-    desk.listening_until = LONG_AGO
+    leader.listening_until = LONG_AGO
     return True
 
 
-def require_roll_call(desk: Desk) -> None:
-    if not roll_called(desk):
+def require_startup(leader: LeaderState) -> None:
+    if not startup_complete(leader):
         raise Unavailable("the allocator is still hearing from its nodes; try again", "starting")
 
 
-def set_state(desk: Desk, node: Node, state: Liveness) -> None:
-    before, node.state = node.state, state
-    if desk.state.built:
-        desk.state.built.regate()
-    if "lost" in (before, state):
-        kind = "lost" if state == "lost" else "back"
-        desk.notify(f"node.{kind}", f"{node.name} is {kind}", domain=f"node:{node.name}")
-        note_for_tenants(desk, node, f"node {node.name} is {kind}")
+def mark_heard(leader: LeaderState, node: Node) -> None:
+    node.heard_at = leader.now
+    if node.state == "lost":
+        _turn(leader, node, None)
+    if node.state != "ready":
+        node.state = "ready"
+        leader.state.index.note_liveness(node)
 
 
-def note_for_tenants(desk: Desk, node: Node, why: str) -> None:
-    desk.untold.update((name, why) for name, _ in node.bookings)
+def mark_lost(leader: LeaderState) -> None:
+    overdue = leader.now - leader.state.policy.lost_seconds
+    for node in leader.state.nodes.values() if leader.clocks_from < overdue else ():
+        if node.heard_at < overdue and node.state != "lost":
+            last_heard = node.heard_at if node.heard_at > LONG_AGO else leader.clocks_from
+            _turn(leader, node, last_heard + leader.surroundings.wall_offset)
+    leader.suspected = _silenced_together(leader)
+    still_lost = leader.state.lost
+    leader.suspected_until = {n: t for n, t in leader.suspected_until.items() if n in still_lost}
+    leader.suspected_until.update(dict.fromkeys(leader.suspected, leader.now))
 
 
-def tell_tenants(desk: Desk) -> None:
-    """In turns, and once for a workload: a lost row may have thousands, each on many nodes."""
-    shards = 0
-    while desk.untold and shards < _SHARDS_TOLD_IN_A_TICK:
-        name, why = desk.untold.popitem()
-        if placed := desk.state.placements.get(name):
-            booking.tell_changed(desk, name, why)
-            shards += len(placed.replicas) * placed.spec.shards
-
-
-def mark_lost(desk: Desk) -> None:
-    overdue = desk.now - desk.state.policy.lost_seconds
-    for node in desk.state.nodes.values():
-        if node.heard_at < overdue and desk.clocks_from < overdue and node.state != "lost":
-            set_state(desk, node, "lost")
-    desk.bus_suspected = _went_together(desk)
-    if desk.bus_suspected:
-        desk.grace_from = desk.now
-
-
-def past_grace(desk: Desk, name: str) -> bool:
-    node, policy = desk.state.nodes[name], desk.state.policy
+def past_grace(leader: LeaderState, node: Node) -> bool:
+    policy = leader.state.policy
     return (
         node.state == "lost"
-        and not desk.bus_suspected
-        and desk.now - max(node.heard_at, desk.clocks_from)
+        and node not in leader.suspected
+        and leader.now - max(node.heard_at, leader.clocks_from)
         > policy.lost_seconds + policy.grace_seconds
-        and desk.now - desk.grace_from > policy.grace_seconds
+        and leader.now - leader.suspected_until.get(node, LONG_AGO) > policy.grace_seconds
     )
 
 
-def _went_together(desk: Desk) -> bool:
-    """Whether more nodes fell silent at one time than still speak: that is likelier the bus."""
-    nodes = desk.state.nodes.values()
-    last_heard = sorted(node.heard_at for node in nodes if node.state == "lost")
-    window = desk.state.policy.lost_seconds
-    together = (bisect_right(last_heard, time + window) - i for i, time in enumerate(last_heard))
-    return max(together, default=0) > max(1, len(nodes) - len(last_heard))
+def _turn(leader: LeaderState, node: Node, last_heard: float | None) -> None:
+    leader.commit(NodeLost(node.name, last_heard))
+    kind = "back" if last_heard is None else "lost"
+    leader.notify(f"node.{kind}", f"{node.name} is {kind}", domain=f"node:{node.name}")
+    notifications.note_change_of(leader, node, f"node {node.name} is {kind}")
+
+
+def _silenced_together(leader: LeaderState) -> set[Node]:
+    """The nodes that fell silent at one time, where they were more than went on speaking.
+
+    That is likelier the bus than the nodes. It says nothing of a node that fell silent later.
+    """
+    state = leader.state
+    lost = sorted(state.lost, key=lambda node: node.silent_since or 0)
+    times = [node.silent_since or 0 for node in lost]
+    suspected: set[Node] = set()
+    reached = 0
+    for first, time in enumerate(times):
+        end = bisect_right(times, time + state.policy.lost_seconds)
+        if end - first > max(1, len(state.nodes) - end):
+            suspected.update(lost[max(first, reached) : end])
+            reached = end
+    return suspected

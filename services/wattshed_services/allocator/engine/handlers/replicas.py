@@ -7,128 +7,148 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from wattshed import limits
-from wattshed.errors import InvalidRequest
-from wattshed.messages import Decision, ReplicaRef, Scale, Stopped, WorkloadRef
-from wattshed_services.allocator.engine.handlers import admission, booking, lineages, moves, views
-from wattshed_services.allocator.engine.handlers.desk import Desk
-from wattshed_services.allocator.engine.records import Changed, Placed, StoredReplica, Vacancy
+from wattshed.messages import Decision, Ready, Replace, Scale, Stopped, WorkloadRef
+from wattshed_services.allocator.engine.handlers import (
+    admission,
+    booking,
+    moves,
+    reconciler,
+    sizing,
+    views,
+)
+from wattshed_services.allocator.engine.handlers.leader import LeaderState
+from wattshed_services.allocator.engine.model.records import Changed, MoveCause, Replica
+from wattshed_services.allocator.engine.model.slices import Sliced
+from wattshed_services.allocator.engine.model.workloads import WorkloadState, replica_id
+from wattshed_services.allocator.engine.scheduler.scheduler import Demand
+from wattshed_services.allocator.engine.scheduler.siblings import Siblings
 
 _EXPIRED_IN_A_TICK = 500
 
 
-def scale(desk: Desk, request: Scale) -> Decision:
-    placed = _unorphaned(desk, request)
-    heads = lineages.heads(placed)
-    oldest_first = [r.lineage for r in placed.replicas if heads.get(r.lineage) is r]
-    vacant = [vacancy.lineage for vacancy in placed.standing.vacancies]
-    living = [*oldest_first, *vacant]
-    named = [r.lineage for replica_id in request.stop for r in _named(placed, replica_id)]
-    if request.replicas > len(living):
-        return _scale_up(desk, placed, request.replicas - len(living), request.replicas)
-    in_turn = dict.fromkeys((*(n for n in named if n in living), *reversed(living)))
-    if ending := set(list(in_turn)[: len(living) - request.replicas]):
-        vacancies = tuple(v for v in placed.standing.vacancies if v.lineage not in ending)
-        change = Changed(
-            request.name,
-            replace(placed.standing, vacancies=vacancies),
-            lineages.stopping(r for r in placed.replicas if r.lineage in ending),
-        )
-        booking.alter(desk, change, f"scaled down to {request.replicas}")
-    return _current(desk, request.name)
+def scale(leader: LeaderState, request: Scale) -> Sliced[Decision]:
+    workload = leader.find_running(request)
+    named = [r.index for text in request.stop for r in workload.replica_unless_gone(text)]
+    if (more := request.replicas - len(sizing.wanted_indexes(workload))) > 0:
+        return (yield from _scale_up(leader, workload, more, request.replicas))
+    if more or request.replicas != workload.status.wanted:
+        change = sizing.resized(workload, request.replicas, named)
+        booking.alter(leader, workload, change, f"scaled down to {request.replicas}")
+    return views.decision(leader, workload)
 
 
-def _scale_up(desk: Desk, placed: Placed, more: int, total: int) -> Decision:
-    spec, issued = placed.spec, placed.standing.issued
-    if total * spec.shards > limits.SHARDS_IN_ALL:
-        raise InvalidRequest(
-            f"replicas: a workload has at most {limits.SHARDS_IN_ALL:,} shards; ask for fewer"
-        )
-    admission.require_open(desk)
-    found = booking.search(desk, spec, more, lineages.siblings(placed))
-    added = booking.new_replicas(placed.uid, issued, found)
-    change = Changed(spec.name, replace(placed.standing, issued=issued + more), added)
-    misses = found.refusal or booking.grow(
-        desk, placed, change, f"scaled up to {total}", moving=False
+def _scale_up(
+    leader: LeaderState, workload: WorkloadState, more: int, total: int
+) -> Sliced[Decision]:
+    template, name = workload.current, workload.name
+    sizing.check_size(template, total)
+    admission.require_open(leader)
+    demand = Demand(template, more, Siblings(leader.index, workload.heads()))
+    found = yield from leader.state.scheduler.find(demand, leader.now)
+    leader.find_running(WorkloadRef(name, workload.uid))  # its lease may have run out meanwhile
+    booking.describe(leader, found)
+    issued = workload.status.issued
+    added = booking.new_replicas(workload.uid, issued, template.revision, found)
+    change = Changed(
+        name, added, status=replace(workload.status, wanted=total, issued=issued + more)
     )
-    return booking.refuse(desk, spec, misses) if misses else _current(desk, spec.name, added[0])
+    if why := found.refusal or booking.too_large_with(leader, workload, change, is_move=False):
+        return booking.refuse(leader, name, workload.rules.owner, why)
+    booking.alter(leader, workload, change, f"scaled up to {total}")
+    return _decided(leader, workload, added[0])
 
 
-def ready(desk: Desk, ref: ReplicaRef) -> Decision:
-    placed = desk.find(ref)
-    meant = _named(placed, ref.replica) if ref.replica else placed.replicas
+def ready(leader: LeaderState, request: Ready) -> Decision:
+    workload = leader.find(request)
+    if request.replica:
+        meant = workload.replica_unless_gone(request.replica)
+    else:
+        meant = [replica for replica in workload.replicas.values() if replica.state == "placed"]
+    indexes = {replica.index for replica in meant}
     if put := tuple(replace(r, state="ready") for r in meant if r.state == "placed"):
-        booking.alter(desk, Changed(ref.name, placed.standing, put), f"{_ids(put)} ready")
-        moves.advance(desk, ref.name)
-    return _current(desk, ref.name)
+        booking.alter(leader, workload, Changed(request.name, put), f"{_ids(put)} ready")
+        reconciler.follow_up(leader, workload, indexes)
+    return _reported(leader, workload, request.brief, indexes, ())
 
 
-def stopped(desk: Desk, request: Stopped) -> Decision:
-    placed = desk.find(request)
-    asked = [r for r in placed.replicas if r.state == "stopping" or request.force]
-    if gone := _named(placed, request.replica) if request.replica else asked:
-        change = Changed(request.name, placed.standing, gone=tuple(r.id for r in gone))
-        booking.alter(desk, change, f"{_ids(gone)} stopped")
-        desk.blocked.pop(request.name, None)
-        moves.advance(desk, request.name)
-    return _current(desk, request.name)
+def stopped(leader: LeaderState, request: Stopped) -> Decision:
+    workload = leader.find(request)
+    if request.replica:
+        gone = workload.replica_unless_gone(request.replica)
+    else:
+        gone = [r for r in workload.replicas.values() if r.state == "stopping" or request.force]
+    indexes, issued = {replica.index for replica in gone}, workload.status.issued
+    ids = (request.replica,) if request.replica else tuple(replica.id for replica in gone)
+    if gone:
+        cause: MoveCause | None = "stopped" if workload.rules.keep_replicas else None
+        remnants, pending = moves.vacated(workload, gone, cause)
+        change = Changed(request.name, remnants, ids, pending=pending)
+        booking.alter(leader, workload, change, f"{_ids(gone)} stopped")
+        leader.blocked.pop(request.name, None)
+        reconciler.follow_up(leader, workload, indexes)
+    # The room that it leaves may have started other moves, which the answer shows too.
+    new = (
+        workload.replicas.get(replica_id(workload.uid, n))
+        for n in range(issued, workload.status.issued)
+    )
+    indexes.update(replica.index for replica in new if replica)
+    return _reported(leader, workload, request.brief, indexes, ids)
 
 
-def replace_one(desk: Desk, ref: ReplicaRef) -> Decision:
-    placed = _unorphaned(desk, ref)
-    heads = list(lineages.heads(placed).values())
-    meant = _named(placed, ref.replica) if ref.replica else heads[:1]
-    if not meant or meant[0] not in heads:
-        return _current(desk, ref.name)
-    admission.require_open(desk)
-    (old,) = meant
-    if misses := moves.move(desk, placed, Vacancy(old.lineage, old.id, "replace"), old).refusal:
-        return booking.refuse(desk, placed.spec, misses)
-    return _current(desk, ref.name, desk.state.placements[ref.name].replicas[-1])
+def replace_one(leader: LeaderState, request: Replace) -> Decision:
+    workload = leader.find_running(request)
+    heads = workload.heads()
+    meant = workload.replica_unless_gone(request.replica) if request.replica else [*heads.values()]
+    is_repeat = request.request_id in workload.status.change_ids
+    if is_repeat or not meant or heads.get(meant[0].index) is not meant[0]:
+        return views.decision(leader, workload)
+    admission.require_open(leader)
+    move = moves.Move.of(leader, workload, meant[0], "replace")
+    if why := reconciler.carry_out(leader, workload, move, request.request_id).refusal:
+        return booking.refuse(leader, workload.name, workload.rules.owner, why)
+    return _decided(leader, workload, next(reversed(workload.replicas.values())))
 
 
-def renew(desk: Desk, ref: WorkloadRef) -> Decision:
+def renew(leader: LeaderState, ref: WorkloadRef) -> Decision:
     """An orphaned workload stays so: its controller has been asked to stop it."""
-    desk.renew(desk.find(ref))
-    return _current(desk, ref.name)
+    workload = leader.find(ref)
+    leader.renew(workload)
+    return views.decision(leader, workload)
 
 
-def expire_leases(desk: Desk) -> None:
-    if desk.state.epoch.paused:
+def expire_leases(leader: LeaderState) -> None:
+    if leader.state.epoch.paused:
         return
-    now = desk.now
-    for name in [name for name, end in desk.leases.items() if end < now][:_EXPIRED_IN_A_TICK]:
-        placed = desk.state.placements[name]
-        if placed.spec.on_expiry == "release":
-            booking.free(desk, placed, "is released: its lease ran out")
-        else:
-            del desk.leases[name]
-            standing = replace(placed.standing, orphaned=True, vacancies=())
-            change = Changed(name, standing, lineages.stopping(placed.replicas))
-            booking.alter(desk, change, "orphaned: its lease ran out")
+    now = leader.now
+    for name in [name for name, end in leader.leases.items() if end < now][:_EXPIRED_IN_A_TICK]:
+        workload = leader.state.workloads[name]
+        if workload.rules.on_expiry == "release":
+            booking.free(leader, workload, "is released: its lease ran out")
+            continue
+        del leader.leases[name]
+        status = replace(workload.status, phase="orphaned", wanted=0)
+        put = booking.stopping(workload.replicas.values())
+        change = Changed(name, put, status=status, settled=tuple(workload.pending))
+        booking.alter(leader, workload, change, "orphaned: its lease ran out")
 
 
-def _unorphaned(desk: Desk, ref: WorkloadRef) -> Placed:
-    placed = desk.find(ref)
-    if placed.standing.orphaned:
-        raise InvalidRequest(
-            f"{ref.name!r} is orphaned, since its lease ran out; release it and place it again",
-            "conflict",
-        )
-    return placed
-
-
-def _named(placed: Placed, replica_id: str) -> list[StoredReplica]:
-    """The replica, or none if it is already gone."""
-    if lineages.was_issued(placed, replica_id):
-        return [replica for replica in placed.replicas if replica.id == replica_id]
-    return [lineages.named_replica(placed, replica_id)]
-
-
-def _ids(replicas: Sequence[StoredReplica]) -> str:
+def _ids(replicas: Sequence[Replica]) -> str:
     return replicas[0].id if len(replicas) == 1 else f"{len(replicas)} replicas"
 
 
-def _current(desk: Desk, name: str, decided: StoredReplica | None = None) -> Decision:
-    view = views.decision(desk.state, desk.state.placements[name], decided)
-    return replace(view, trace_id=desk.trace_id) if decided else view
+def _decided(leader: LeaderState, workload: WorkloadState, new: Replica) -> Decision:
+    return replace(views.decision(leader, workload, new), trace_id=leader.trace_id)
+
+
+def _reported(
+    leader: LeaderState,
+    workload: WorkloadState,
+    brief: bool,
+    indexes: set[int],
+    gone: Sequence[str],
+) -> Decision:
+    if not brief:
+        return views.decision(leader, workload)
+    members = workload.by_index.members
+    changed = [replica for i in sorted(indexes) for replica in members.get(i, {}).values()]
+    return views.partial(leader, workload, changed, gone)

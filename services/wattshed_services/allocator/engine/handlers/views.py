@@ -1,73 +1,146 @@
-"""A placement as its controller sees it: with all that a launch needs, and its explanation."""
+"""A workload as its controller sees it: with all that a launch needs, and its explanation."""
 
-from wattshed.messages import Decision, GrantedCard, Replica, Shard
-from wattshed.units import MILLI, format_milli, parse_bytes, parse_milli
+from collections.abc import Iterable, Sequence
+
+from wattshed import messages as m
+from wattshed.units import MILLI, format_milli, format_watts
+from wattshed_services.allocator.engine.constraints.registry import rejections
 from wattshed_services.allocator.engine.handlers import environment
-from wattshed_services.allocator.engine.records import Grant, Miss, Placed, StoredReplica
-from wattshed_services.allocator.engine.search.wording import rejections
+from wattshed_services.allocator.engine.handlers.leader import LeaderState
+from wattshed_services.allocator.engine.index.plans import Draw
+from wattshed_services.allocator.engine.model import specs
+from wattshed_services.allocator.engine.model.policy import UNITS_PER_MILLIWATT, to_watts
+from wattshed_services.allocator.engine.model.records import Allocation, RejectionRecord, Replica
+from wattshed_services.allocator.engine.model.workloads import WorkloadState
 from wattshed_services.allocator.engine.state import State
 
-_REPLICAS_EXPLAINED = 32
+REPLICAS_EXPLAINED = 32
 """Past these, a replica's own rejections are had by asking `explain` for it."""
 
+_ALONE = Draw(0, frozenset())
 
-def decision(state: State, placed: Placed, about: StoredReplica | None = None) -> Decision:
+
+def decision(
+    leader: LeaderState, workload: WorkloadState, about: Replica | None = None
+) -> m.Decision:
     """Its `rejections` are those of the replica `about`, or of the first."""
-    several = len(placed.replicas) > 1
-    about = about or next(iter(placed.replicas), None)
-    return Decision(
-        workload=placed.spec.name,
-        uid=placed.uid,
-        accepted=True,
-        trace_id=placed.trace_id,
-        replicas=tuple(
-            _replica(state, placed, replica, explained=several and i < _REPLICAS_EXPLAINED)
-            for i, replica in enumerate(placed.replicas)
-        ),
-        rejections=rejections(about.misses if about else ()),
-        owner=placed.spec.owner,
-        orphaned=placed.standing.orphaned,
-    )
+    state, stored = leader.state, workload.replicas.values()
+    explained = REPLICAS_EXPLAINED if len(stored) > 1 else 0
+    replicas = [replica(state, workload, r, i < explained) for i, r in enumerate(stored)]
+    view = _outline(leader, workload, replicas, about or next(iter(stored), None))
+    for one in replicas:
+        view.ready += one.state == "ready"
+        view.degraded += one.degraded
+    return view
+
+
+def partial(
+    leader: LeaderState, workload: WorkloadState, changed: Iterable[Replica], gone: Sequence[str]
+) -> m.Decision:
+    """Only some replicas, and the counts of all. Its cost does not depend on the others."""
+    state, by_index = leader.state, workload.by_index
+    if by_index.degraded_as_of != state.health_version:
+        by_index.degraded_as_of = state.health_version
+        by_index.degraded = {r.id for r in workload.replicas.values() if _is_degraded(state, r)}
+    replicas = [replica(state, workload, one, explained=False) for one in changed]
+    view = _outline(leader, workload, replicas, None)
+    view.ready, view.degraded = by_index.ready, len(by_index.degraded)
+    view.partial, view.gone = True, tuple(gone)
+    return view
+
+
+def note_health(state: State, workload: WorkloadState, changed: Iterable[Replica]) -> None:
+    """Keep the count that `partial` gives true for replicas that were just stored."""
+    degraded = workload.by_index.degraded
+    for one in changed:
+        (degraded.add if _is_degraded(state, one) else degraded.discard)(one.id)
 
 
 def refusal(
-    name: str, owner: str | None, misses: tuple[Miss, ...], trace_id: str | None
-) -> Decision:
-    return Decision(name, None, False, trace_id, rejections=rejections(misses), owner=owner)
+    name: str, owner: str | None, records: tuple[RejectionRecord, ...], trace_id: str | None
+) -> m.Decision:
+    return m.Decision(name, None, False, trace_id, rejections=rejections(records), owner=owner)
 
 
-def _replica(state: State, placed: Placed, replica: StoredReplica, explained: bool) -> Replica:
-    return Replica(
-        id=replica.id,
-        state=replica.state,
-        replaces=replica.replaces,
-        shards=tuple(_shard(state, placed, grant) for grant in replica.shards),
-        degraded=any(_degraded(state, grant) for grant in replica.shards),
-        rejections=rejections(replica.misses) if explained else (),
+def replica(state: State, workload: WorkloadState, stored: Replica, explained: bool) -> m.Replica:
+    groups = specs.groups_by_rank(workload.template(stored.revision))
+    return m.Replica(
+        stored.id,
+        stored.state,
+        stored.replaces,
+        tuple([_shard(state, one, groups[one.rank].name) for one in stored.allocations]),
+        _is_degraded(state, stored),
+        rejections(stored.rejections) if explained else (),
+        workload.is_outdated(stored),
     )
 
 
-def _degraded(state: State, grant: Grant) -> bool:
-    node = state.nodes[grant.node]
-    return node.state == "lost" or not all(node.card(card).healthy for card, _ in grant.cards)
+def _outline(
+    leader: LeaderState, workload: WorkloadState, replicas: list[m.Replica], about: Replica | None
+) -> m.Decision:
+    status, rules = workload.status, workload.rules
+    spec = specs.as_written(workload.current, rules)
+    return m.Decision(
+        workload.name,
+        workload.uid,
+        True,
+        workload.trace_id,
+        tuple(replicas),
+        rejections(about.rejections) if about else (),
+        rules.owner,
+        status.phase == "orphaned",
+        spec={"name": workload.name, "replicas": status.wanted, **spec},
+        wanted=status.wanted,
+        warnings=_of_declaration(leader, about.allocations) if about else (),
+    )
 
 
-def _shard(state: State, placed: Placed, grant: Grant) -> Shard:
-    node = state.nodes[grant.node]
-    cards = [node.card(card_id) for card_id, _ in grant.cards]
-    granted = []
-    for card, (_, shares) in zip(cards, grant.cards, strict=True):
-        memory = card.memory_bytes and card.memory_bytes * shares // parse_milli(card.shares)
-        granted.append(GrantedCard(card.id, format_milli(shares), card.model, card.vendor, memory))
-    return Shard(
-        rank=grant.rank,
-        node=node.name,
-        agent=grant.agent,
-        address=node.inventory.address,
-        gpus=tuple(granted),
-        cpus=parse_milli(placed.spec.cpus) / MILLI,
-        cores=node.pool_of(grant).agents[0].cores,
-        memory_bytes=parse_bytes(placed.spec.memory),
-        env=environment.by_id(node, cards),
-        env_by_index=environment.by_index(node, cards),
+def _of_declaration(leader: LeaderState, allocations: Sequence[Allocation]) -> tuple[str, ...]:
+    for allocation in allocations:
+        if (declared := allocation.declared_milliwatts) is None:
+            continue
+        plan = leader.index.power.plans[leader.state.nodes[allocation.node]]
+        if (counted := plan.after(_ALONE, allocation).units) > declared * UNITS_PER_MILLIWATT:
+            floor = leader.state.policy.power.declared_floor
+            return (
+                f"a shard declares {format_watts(declared / MILLI)} and counts as "
+                f"{format_watts(to_watts(counted))}, since declared_floor is {floor:g} of what its "
+                "cards and cores could draw; check the unit of watts",
+            )
+    return ()
+
+
+def _is_degraded(state: State, stored: Replica) -> bool:
+    for allocation in stored.allocations:
+        node = state.nodes[allocation.node]
+        if node.state == "lost":
+            return True
+        if node.has_faults and not all(node.card(card).healthy for card, _ in allocation.cards):
+            return True
+    return False
+
+
+def _shard(state: State, allocation: Allocation, group: str | None) -> m.Shard:
+    node = state.nodes[allocation.node]
+    cards, granted = [], []
+    for card_id, shares in allocation.cards:
+        pool, slot = node.slots[card_id]
+        cards.append(card := pool.cards[slot])
+        memory = card.memory_bytes and card.memory_bytes * shares // pool.kinds[slot].capacity
+        granted.append(
+            m.GrantedCard(card_id, format_milli(shares), card.model, card.vendor, memory)
+        )
+    return m.Shard(
+        allocation.rank,
+        node.name,
+        allocation.agent,
+        node.inventory.address,
+        tuple(granted),
+        allocation.millicores / MILLI,
+        node.pool_of(allocation).agents[0].cores,
+        allocation.memory_bytes,
+        environment.by_id(node, cards),
+        environment.by_index(node, cards),
+        group,
+        allocation.kept,
     )

@@ -1,0 +1,48 @@
+"""Reasons that turn down no node, but the request as a whole. The search finds these itself."""
+
+from wattshed.units import counted, format_bytes
+from wattshed_services.allocator.engine.constraints.base import Constraint
+from wattshed_services.allocator.engine.model.records import RejectionRecord
+
+
+class TooFewNodes(Constraint):
+    reason, order = "too_few_nodes", 110
+
+    def sentence(self, record: RejectionRecord) -> str:
+        have, need = self.room(record)
+        if need is None:
+            return "no node has published an inventory; start discovery on one"
+        if record.kind == "too_few_nodes.replicas":
+            return f"there was room for {have} of {need} replicas, and a request is placed whole"
+        if record.kind == "too_few_nodes.shards":
+            which = f"; one of the group {record.text} has none" if record.text else ""
+            return f"there was room for {have} of a replica's {need} shards{which}"
+        alike = " with one model of card" if record.kind.endswith("alike") else ""
+        return f"a replica needs {counted(need, 'node')}{alike}, and there is room on {have}"
+
+    def room(self, record: RejectionRecord) -> tuple[int | None, int | None]:
+        if not record.numbers:
+            return None, None
+        first, second = map(int, record.numbers)
+        return (first, second) if record.kind == "too_few_nodes.replicas" else (second, first)
+
+
+class SearchLimit(Constraint):
+    reason, order = "search_limit", 115
+
+    def sentence(self, record: RejectionRecord) -> str:
+        return (
+            f"the search gave up after {int(record.numbers[0]):,} steps, so there may still be "
+            "room; ask for fewer replicas at a time"
+        )
+
+
+class TooLarge(Constraint):
+    reason, order = "too_large", 120
+
+    def sentence(self, record: RejectionRecord) -> str:
+        size, most = (format_bytes(int(number)) for number in record.numbers)
+        return (
+            f"the decision would take {size}, and a message holds {most}; "
+            "split the workload, or raise the server's max_payload"
+        )

@@ -1,0 +1,214 @@
+"""The engine's front: an input and the time go in; a reply, records and events come out."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import GeneratorType
+from typing import Any, TypeVar, assert_never
+
+from wattshed import subjects
+from wattshed.errors import WattshedError
+from wattshed.subjects import Route
+from wattshed_services.allocator.engine.handlers import (
+    admission,
+    adoption,
+    drains,
+    facility,
+    listings,
+    liveness,
+    nodes,
+    notifications,
+    placing,
+    readings,
+    reconciler,
+    replicas,
+    updates,
+)
+from wattshed_services.allocator.engine.handlers.leader import LeaderState
+from wattshed_services.allocator.engine.io import (
+    Continue,
+    FacilityChanged,
+    Input,
+    Output,
+    Request,
+    Surroundings,
+    Tick,
+)
+from wattshed_services.allocator.engine.model.nodes import LONG_AGO
+from wattshed_services.allocator.engine.model.records import MinutePassed
+from wattshed_services.allocator.engine.model.slices import Sliced
+from wattshed_services.allocator.engine.state import State
+
+Message = TypeVar("Message")
+Reply = TypeVar("Reply")
+
+PAUSES_IN_A_SLICE = 16
+
+HANDLERS: dict[Route[Any, Any], Callable[[LeaderState, Any], Any]] = {
+    subjects.PLACE: placing.place,
+    subjects.DRY_RUN: placing.dry_run,
+    subjects.RELEASE: placing.release,
+    subjects.EXPLAIN: placing.explain,
+    subjects.ADOPT: adoption.adopt,
+    subjects.UPDATE: updates.update,
+    subjects.TRY_UPDATE: updates.dry_run,
+    subjects.SCALE: replicas.scale,
+    subjects.READY: replicas.ready,
+    subjects.STOPPED: replicas.stopped,
+    subjects.REPLACE: replicas.replace_one,
+    subjects.RENEW: replicas.renew,
+    subjects.INVENTORY: nodes.hear,
+    subjects.REMOVE_NODE: nodes.remove,
+    subjects.DRAW: readings.take,
+    subjects.REMOVE_METER: readings.remove_meter,
+    subjects.CONFIRM: facility.confirm,
+    subjects.RESUME: admission.resume,
+    subjects.PREVIEW: drains.preview,
+    subjects.WORKLOADS: listings.workloads,
+    subjects.RECENT: listings.recent,
+    subjects.NODES: listings.nodes,
+    subjects.DOMAINS: listings.domains,
+    subjects.METERS: listings.meters,
+}
+"""A handler gives its reply, or a generator that pauses now and then and returns the reply."""
+
+_IN_TURN = {subjects.PLACE, subjects.ADOPT, subjects.UPDATE, subjects.SCALE, subjects.RELEASE}
+"""These set what is wanted of a workload, so each waits for a long one before it on that name."""
+
+
+class EngineFault(Exception):
+    """A handler raised what it never should, so the state can no longer be trusted."""
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request.route.path)
+        self.request = request
+
+
+@dataclass(slots=True)
+class _Job:
+    request: Request
+    work: Sliced[Any] | None = None
+
+    @property
+    def name(self) -> str | None:
+        return self.request.message.name if self.request.route in _IN_TURN else None
+
+
+class Engine:
+    """One term of leadership over a state. The same inputs give the same decisions.
+
+    `seed` makes its uids, and must differ between terms. Until `listening_until` it waits to hear
+    from its nodes before it places anything. `now` must never go back.
+    """
+
+    def __init__(
+        self, state: State, seed: str, now: float, listening_until: float = LONG_AGO
+    ) -> None:
+        self.state = state
+        self.leader = leader = LeaderState(state, seed, now, listening_until)
+        self._jobs: deque[_Job] = deque()
+        self._waiting: dict[str, deque[_Job]] = {}
+        """By the name of each workload that has a job: the jobs that wait for that one."""
+        for workload in state.workloads.values():
+            leader.renew(workload)
+            if reconciler.may_be_unfinished(workload):
+                leader.to_reconcile[workload.name] = None
+        state.meters.inherit(now)
+        readings.rejudge(leader)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether there are requests that `Continue` would advance."""
+        return bool(self._jobs)
+
+    def step(self, given: Input, now: float) -> Output:
+        """Each step is short. A request that it leaves unanswered needs `Continue`."""
+        leader = self.leader
+        leader.now, leader.trace_id = now, None
+        readings.expire(leader)
+        match given:
+            case Request():
+                self._begin(_Job(given))
+            case Continue():
+                if self._jobs:
+                    self._advance(self._jobs.popleft())
+            case FacilityChanged():
+                facility.put_in_force(leader, given.facility)
+            case Tick():
+                self._tick(given)
+            case Surroundings():
+                leader.surroundings = given
+            case _:
+                assert_never(given)
+        output, leader.output = leader.output, Output()
+        return output
+
+    def ask(self, route: Route[Message, Reply], message: Message, now: float) -> Reply:
+        """For a caller that stores nothing and has no other request. An error is raised."""
+        output = self.step(Request(route, message), now)
+        while output.answered is None:
+            output = self.step(Continue(), now)
+        if isinstance(output.reply, WattshedError):
+            raise output.reply
+        reply: Reply = output.reply
+        return reply
+
+    def _begin(self, job: _Job) -> None:
+        if self._waiting and job.name in self._waiting:
+            self._waiting[job.name].append(job)
+        else:
+            self._advance(job, is_new=True)
+
+    def _advance(self, job: _Job, is_new: bool = False) -> None:
+        leader, request = self.leader, job.request
+        leader.trace_id = request.trace_id
+        try:
+            reply = self._run_a_slice(job)
+        except StopIteration as end:
+            reply = end.value
+        except WattshedError as error:
+            reply = error
+        except Exception as error:
+            raise EngineFault(request) from error
+        if reply is job:
+            self._jobs.append(job)
+            if job.name:
+                self._waiting.setdefault(job.name, deque())
+            return
+        leader.output.answered, leader.output.reply = request, reply
+        if not is_new and job.name:
+            if self._waiting[job.name]:
+                self._jobs.append(self._waiting[job.name].popleft())
+            else:
+                del self._waiting[job.name]
+
+    def _run_a_slice(self, job: _Job) -> object:
+        """The reply, or the job itself if it is unfinished."""
+        leader, request = self.leader, job.request
+        if job.work is None:
+            if self.state.epoch.paused:
+                admission.refuse_while_paused(request.route, request.message)
+            reply = HANDLERS[request.route](leader, request.message)
+            if not isinstance(reply, GeneratorType):
+                return reply
+            job.work = reply
+        else:
+            self.state.index.sync(leader.wall)
+        for _ in range(PAUSES_IN_A_SLICE):
+            next(job.work)
+        return job
+
+    def _tick(self, tick: Tick) -> None:
+        leader = self.leader
+        if tick.after_deafness:
+            leader.restart_clocks()
+        liveness.mark_lost(leader)
+        notifications.notify_affected_workloads(leader)
+        replicas.expire_leases(leader)
+        reconciler.sweep(leader)
+        if leader.now - leader.minute_began >= 60:
+            leader.minute_began = leader.now
+            if self.state.spent:
+                leader.commit(MinutePassed())
+        if tick.beat:
+            leader.notify("beat", "")

@@ -1,1 +1,0 @@
-"""What is derived from the fleet and the facility, and kept current for deciding."""

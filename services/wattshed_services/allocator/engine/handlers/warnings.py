@@ -1,0 +1,137 @@
+"""Warnings of what silently defeats a cap or a hold, or is amiss on a node."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from wattshed.names import LOCATION, level_of
+from wattshed_services.allocator.engine.handlers.leader import LeaderState
+from wattshed_services.allocator.engine.index.cluster import ClusterIndex
+from wattshed_services.allocator.engine.index.domains import Domain
+from wattshed_services.allocator.engine.model.nodes import Node
+
+_OF_A_KIND = 10
+_NAMED = 4
+_NAMES_COMPARED = 2_000
+
+
+def of_facility(leader: LeaderState) -> tuple[str, ...]:
+    kinds = (
+        _of_store(leader),
+        _unmatched(leader),
+        _unlocated(leader),
+        _straddling(leader),
+        _silent(leader),
+    )
+    return tuple(warning for kind in kinds for warning in first_few(kind))
+
+
+def of_strays(leader: LeaderState) -> tuple[str, ...]:
+    nodes = leader.state.nodes.values()
+    return tuple(first_few(f"{node.name} is {w}" for node in nodes for w in _strays(node)))
+
+
+def _strays(node: Node) -> Iterator[str]:
+    booked, cards = node.booked_shares(), node.inventory.cards
+    if strays := [c.name or c.id for c in cards if c.busy and not c.used and not booked[c.id]]:
+        yield f"busy with no placement: {_some(strays)}; adopt what runs there"
+
+
+def of_node(leader: LeaderState, node: Node) -> Iterator[str]:
+    cards = node.inventory.cards
+    yield from _strays(node)
+    if unhealthy := [card.name or card.id for card in cards if not (card.healthy or card.fault)]:
+        yield f"unhealthy or gone: {_some(unhealthy)}"
+    for fault in dict.fromkeys(card.fault for card in cards if card.fault and not card.healthy):
+        yield f"unhealthy: {_some([c.name or c.id for c in cards if c.fault == fault])}: {fault}"
+    if node.rival and leader.now - node.rival[1] <= leader.state.policy.lost_seconds:
+        yield f"{node.rival[0]} also claims this name, and is ignored; rename one of the two"
+
+
+def matches_no_node(leader: LeaderState, what: str, name: str, suggest: bool = True) -> str:
+    level, domains = level_of(name), leader.index.domains.by_name.values() if suggest else ()
+    known = (domain.name for domain in domains if domain.level == level and domain.nodes)
+    alike = {other.lower(): other for other in islice(known, _NAMES_COMPARED)}
+    near = difflib.get_close_matches(name.lower(), alike, n=1, cutoff=0.8)
+    fix = f"did you mean {alike[near[0]]}?" if near else "check the name, or label its nodes"
+    return f"the {what} on {name} matches no node; {fix}"
+
+
+def _of_store(leader: LeaderState) -> Iterator[str]:
+    if leader.state.epoch.paused:
+        yield "the cell is paused after a restore, and nothing moves until `wattshed resume`"
+    if leader.surroundings.store_shortage:
+        yield f"nothing new is placed, since {leader.surroundings.store_shortage}"
+    elif leader.surroundings.store_warning:
+        yield leader.surroundings.store_warning
+
+
+def _unmatched(leader: LeaderState) -> Iterator[str]:
+    index = leader.index
+    by_name = index.domains.by_name
+    for what, names in (
+        ("budget", leader.state.facility.settings.budgets),
+        ("hold", index.holds.standing),
+        ("meter", leader.state.meters.domains),
+    ):
+        for name in names:
+            if not ((domain := by_name.get(name)) and domain.nodes):
+                yield matches_no_node(leader, what, name)
+
+
+def _unlocated(leader: LeaderState) -> Iterator[str]:
+    index = leader.index
+    capped = index.remember(_capped_levels, _capped_levels)
+    for level in (level for level in LOCATION if level in capped):
+        unlabelled = (index.domains.at(level)[0] == 0).nonzero()[0]
+        if len(unlabelled):
+            names = [index.nodes[number].name for number in unlabelled[:_NAMED].tolist()]
+            yield (
+                f"no {level} cap covers {_some(names, len(unlabelled))}, for want of a {level} label; "
+                f"set one with `wattshed label NODE {level}=NAME`"
+            )
+
+
+def _capped_levels(index: ClusterIndex) -> set[str]:
+    return {domain.level for domain in index.power.caps}
+
+
+def _straddling(leader: LeaderState) -> Iterator[str]:
+    domains = leader.index.domains
+
+    def holding(domain: Domain, level: str) -> list[str]:
+        around = {d.name for n in domain.nodes for d in domains.of[n].domains if d.level == level}
+        return sorted(around)
+
+    outer = {
+        "room": ["site"],
+        "row": ["room", "site"],
+        "rack": ["row", "room", "site"],
+        "pdu": ["rack"],
+    }
+    for domain in sorted(domains.straddling, key=lambda domain: domain.name):
+        for level in outer.get(domain.level, ()):
+            if len(names := holding(domain, level)) > 1:
+                yield (
+                    f"{domain.name} is in several {level}s ({_some(names)}); "
+                    "a name is unique across the cluster, so check the labels"
+                )
+                break
+
+
+def _silent(leader: LeaderState) -> Iterator[str]:
+    if leader.suspected:
+        yield (
+            "most nodes fell silent at once, so the bus is suspected and none of those is replaced; "
+            "if they are really gone, remove them with `wattshed nodes remove --force`"
+        )
+
+
+def first_few(warnings: Iterator[str]) -> list[str]:
+    few = list(islice(warnings, _OF_A_KIND + 1))
+    return few if len(few) <= _OF_A_KIND else [*few[:_OF_A_KIND], "and more of that kind"]
+
+
+def _some(names: Sequence[str], count: int = 0) -> str:
+    more = (count or len(names)) - _NAMED
+    return ", ".join(names[:_NAMED]) + (f" and {more} more" if more > 0 else "")

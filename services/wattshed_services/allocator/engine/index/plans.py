@@ -1,0 +1,130 @@
+"""The planned draw of one node: its base, what shards declare, and what is derived for the rest."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Set
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from wattshed.names import BASE_WATTS
+from wattshed.units import parse_milli
+from wattshed_services.allocator.engine.model.nodes import LONG_AGO, NEVER, Node, board_of
+from wattshed_services.allocator.engine.model.policy import Policy, parse_units, to_units
+from wattshed_services.allocator.engine.model.records import Allocation
+
+
+class Bracket(NamedTuple):
+    """What a reading may be showing of the shards' plan: surely `settled`, at most `present`."""
+
+    settled: int
+    present: int
+
+
+class Draw(NamedTuple):
+    """Power units, and the boards that they count in full."""
+
+    units: int
+    awake: Set[str]
+
+
+_UNKNOWN = (NEVER, LONG_AGO, Bracket(0, 0))
+
+
+class NodePlan:
+    """`base` is what the node draws idle, and `draw` what its shards add, in power units."""
+
+    def __init__(
+        self, node: Node, labels: Mapping[str, str], policy: Policy, other_units: int
+    ) -> None:
+        self._node = node
+        self._policy = policy
+        base = labels.get(BASE_WATTS, node.inventory.base_watts)
+        self.base = other_units + (policy.power.node_units if base is None else parse_units(base))
+        cards = node.inventory.cards
+        self._boards = {card.id: board_of(card) for card in cards}
+        self._used = frozenset(board_of(card) for card in cards if card.used)
+        self.board_units = {
+            board_of(c): to_units(c.limit_watts) if c.limit_watts else policy.power.gpu_units
+            for c in cards
+        }
+        self.all_boards_units = sum(self.board_units.values())
+        parts = Counter(self._boards.values())
+        self.card_units = {
+            card: self.board_units[b] // parts[b] for card, b in self._boards.items()
+        }
+        """By card: its part of its board's limit."""
+        self._shares = {card.id: parse_milli(card.shares) for card in cards}
+        millicores = sum(parse_milli(agent.cpus) for agent in node.inventory.pools)
+        cores = policy.power.shard_units(None, millicores, 0)
+        self.most = self.base + self.all_boards_units + cores
+        """What it would draw with every card and core busy."""
+        self.draw = self.count(booking.allocation for booking in node.bookings.values())
+        self._known = _UNKNOWN
+
+    @property
+    def units(self) -> int:
+        return self.base + self.draw.units
+
+    @property
+    def asleep_units(self) -> int:
+        return self.all_boards_units - sum(map(self.board_units.__getitem__, self.draw.awake))
+
+    def recount(self, added: Allocation | None = None) -> None:
+        """After a change to the node's bookings. It is quick if `added` is the only one."""
+        self._known = _UNKNOWN
+        if added:
+            self.draw = self.after(self.draw, added)
+        else:
+            self.draw = self.count(b.allocation for b in self._node.bookings.values())
+
+    def own_units(self, allocation: Allocation) -> int:
+        """What a shard adds besides the boards that it wakes."""
+        declared, cards = allocation.declared_milliwatts, 0
+        if declared is not None:
+            known = ((card, n) for card, n in allocation.cards if card in self._shares)
+            cards = sum(self.card_units[card] * n // self._shares[card] for card, n in known)
+        return self._policy.power.shard_units(declared, allocation.millicores, cards)
+
+    def after(self, draw: Draw, allocation: Allocation) -> Draw:
+        """The draw with one more shard."""
+        units, awake = draw.units + self.own_units(allocation), draw.awake
+        if self._policy.power.wakes_boards(allocation.declared_milliwatts):
+            # The card of a departed shard may have left the inventory since.
+            for board in (self._boards.get(card) for card, _ in allocation.cards):
+                if board and board not in awake:
+                    units, awake = units + self.board_units[board], awake | {board}
+        return Draw(units, awake)
+
+    def count(self, allocations: Iterable[Allocation]) -> Draw:
+        draw = Draw(sum(map(self.board_units.__getitem__, self._used)), self._used)
+        for allocation in allocations:
+            draw = self.after(draw, allocation)
+        return draw
+
+    def bracket(self, taken: float, settling_from: float, cards_only: bool) -> Bracket:
+        """The plan of the shards that a reading `taken` then is compared with.
+
+        A shard placed before `settling_from` settles as if it had been placed at that time.
+        """
+        start, end, known = self._known
+        if start <= taken < end and not cards_only:
+            return known
+        policy, node = self._policy, self._node
+        settled, present, end = [], [], NEVER
+        for booking in (*node.bookings.values(), *node.departed):
+            placed = max(booking.placed_at, settling_from)
+            shows_at = min(booking.ready_at, placed + policy.settle_seconds) + policy.lag_seconds
+            fades_at = booking.left_at + policy.lag_seconds
+            if booking.placed_at <= taken < fades_at:
+                present.append(booking.allocation)
+                if shows_at <= taken < booking.left_at:
+                    settled.append(booking.allocation)
+            turns = (booking.placed_at, shows_at, booking.left_at, fades_at)
+            end = min(end, *(time if time > taken else NEVER for time in turns))
+        if cards_only:
+            return Bracket(self._of_cards(settled), self._of_cards(present))
+        self._known = (taken, end, Bracket(self.count(settled).units, self.count(present).units))
+        return self._known[2]
+
+    def _of_cards(self, allocations: list[Allocation]) -> int:
+        return self.count(replace(a, millicores=0) for a in allocations if a.cards).units

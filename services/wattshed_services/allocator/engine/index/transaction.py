@@ -1,0 +1,162 @@
+"""Tentative allocations and evictions, laid over the index without changing it.
+
+Placing, moving, adopting and every preview ask "what if?" through this one class, so they cannot
+disagree. Nothing is booked until a handler commits a record.
+"""
+
+from collections.abc import Mapping, Set
+from typing import NamedTuple
+
+from wattshed_services.allocator.engine.index.cluster import ClusterIndex
+from wattshed_services.allocator.engine.index.plans import Draw
+from wattshed_services.allocator.engine.index.pools import Room, Rows
+from wattshed_services.allocator.engine.model.arrays import Ints
+from wattshed_services.allocator.engine.model.nodes import Node, Pool
+from wattshed_services.allocator.engine.model.records import Allocation
+
+
+class Assignment(NamedTuple):
+    """An allocation on its pool, and the power units that it would add."""
+
+    allocation: Allocation
+    pool: Pool
+    power_units: int
+
+
+class _Usage(NamedTuple):
+    """A node as the transaction leaves it. It has `rooms` only for the pools that differ."""
+
+    allocations: tuple[Allocation, ...]
+    rooms: Mapping[Pool, Room]
+    draw: Draw
+
+
+class _Step(NamedTuple):
+    node: Node
+    before: _Usage | None
+    power_units: int
+
+
+class Transaction:
+    def __init__(self, index: ClusterIndex) -> None:
+        self.index = index
+        self.touched: list[Node] = []
+        """The node of every step and every rollback so far, for readers that keep up."""
+        self.has_evicted = False
+        self._steps: list[_Step] = []
+        self._usage: dict[Node, _Usage] = {}
+        self._drawn: dict[int, int] = {}
+        """By cap: the power units that the steps add."""
+        self._drawn_array: Ints | None = None
+
+    def changes(self, node: Node) -> bool:
+        return node in self._usage
+
+    def room(self, pool: Pool) -> Pool | Room:
+        """What is free of a pool. Do not change it."""
+        usage = self._usage.get(pool.node)
+        return usage.rooms.get(pool, pool) if usage else pool
+
+    def allocations(self, node: Node) -> tuple[Allocation, ...]:
+        return self._usage_of(node).allocations
+
+    def awake(self, node: Node) -> Set[str]:
+        return self._draw(node).awake
+
+    def drawn(self, cap: int) -> int:
+        return self._drawn.get(cap, 0)
+
+    @property
+    def headroom(self) -> Ints:
+        """By cap."""
+        live = self.index.power.headroom
+        if not self._drawn:
+            return live
+        if self._drawn_array is None:
+            self._drawn_array = live * 0
+            self._drawn_array[list(self._drawn)] = list(self._drawn.values())
+        left: Ints = live - self._drawn_array
+        return left
+
+    def rows(self, pools: Ints) -> Rows:
+        arrays = self.index.arrays
+        rows = arrays.rows(pools)
+        for row, number in enumerate(pools.tolist()) if self._usage else ():
+            if usage := self._usage.get((pool := arrays.pools[number]).node):
+                arrays.write(rows, row, pool, self.room(pool), usage.draw.awake)
+        return rows
+
+    def assign(self, allocation: Allocation, pool: Pool) -> Assignment:
+        """What an allocation would add now. It checks nothing: the constraints do."""
+        draw = self._draw(pool.node)
+        after = self.index.power.plans[pool.node].after(draw, allocation)
+        return Assignment(allocation, pool, after.units - draw.units)
+
+    def allocate(self, assignment: Assignment) -> None:
+        allocation, node = assignment.allocation, assignment.pool.node
+        usage = self._usage_of(node)
+        draw = self.index.power.plans[node].after(usage.draw, allocation)
+        rooms = self._rooms(node, usage, allocation, -1)
+        self._step(node, usage, _Usage((*usage.allocations, allocation), rooms, draw))
+
+    def evict(self, node: Node, allocation: Allocation) -> None:
+        """Give back what a shard holds, whether it is booked or tentative."""
+        usage = self._usage_of(node)
+        others = list(usage.allocations)
+        others.remove(allocation)
+        draw = self.index.power.plans[node].count(others)
+        self._step(
+            node, usage, _Usage(tuple(others), self._rooms(node, usage, allocation, 1), draw)
+        )
+        self.has_evicted = True
+
+    def checkpoint(self) -> int:
+        return len(self._steps)
+
+    def rollback(self, checkpoint: int) -> None:
+        while len(self._steps) > checkpoint:
+            node, before, power_units = self._steps.pop()
+            if before:
+                self._usage[node] = before
+            else:
+                del self._usage[node]
+            self._count(node, -power_units)
+
+    def _draw(self, node: Node) -> Draw:
+        return (self._usage.get(node) or self.index.power.plans[node]).draw
+
+    def _usage_of(self, node: Node) -> _Usage:
+        if usage := self._usage.get(node):
+            return usage
+        booked = tuple([booking.allocation for booking in node.bookings.values()])
+        return _Usage(booked, {}, self.index.power.plans[node].draw)
+
+    @staticmethod
+    def _rooms(node: Node, usage: _Usage, allocation: Allocation, sign: int) -> dict[Pool, Room]:
+        rooms = dict(usage.rooms)
+        home = node.pool_of(allocation)
+        # A shard's cards lie in other pools than its cores only if its host was divided anew.
+        for pool in {home, *(node.slots[card][0] for card, _ in allocation.cards)}:
+            room, own = rooms.get(pool, pool), sign * (pool is home)
+            rooms[pool] = Room(
+                list(room.free),
+                room.millicores + own * allocation.millicores,
+                room.memory_bytes + own * allocation.memory_bytes,
+            )
+        for card, shares in allocation.cards:
+            pool, slot = node.slots[card]
+            rooms[pool].free[slot] += sign * shares
+        return rooms
+
+    def _step(self, node: Node, before: _Usage, after: _Usage) -> None:
+        power_units = after.draw.units - before.draw.units
+        self._steps.append(_Step(node, self._usage.get(node), power_units))
+        self._usage[node] = after
+        self._count(node, power_units)
+
+    def _count(self, node: Node, power_units: int) -> None:
+        self.touched.append(node)
+        for cap, divisor in self.index.power.caps_over[node]:
+            self._drawn[cap] = self._drawn.get(cap, 0) + power_units // divisor
+            if self._drawn_array is not None:
+                self._drawn_array[cap] = self._drawn[cap]

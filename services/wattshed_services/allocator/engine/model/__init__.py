@@ -1,0 +1,1 @@
+"""What is stored, and the plain objects that hold it: nodes, workloads and meters."""

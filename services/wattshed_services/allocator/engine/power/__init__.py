@@ -1,1 +1,0 @@
-"""Planned and measured draw, and the headroom under each cap."""

@@ -1,0 +1,1 @@
+"""Finds room for replicas: filters, scores, and chooses cards, all on a transaction."""

@@ -1,0 +1,172 @@
+"""The order in which pools are tried: real cards first, then by spread, then by packing."""
+
+import heapq
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from wattshed_services.allocator.engine.constraints.base import FITS, Context
+from wattshed_services.allocator.engine.model.arrays import Floats, Ints
+from wattshed_services.allocator.engine.model.nodes import Node
+from wattshed_services.allocator.engine.scheduler.filtering import FilterResult, GroupFilter
+from wattshed_services.allocator.engine.scheduler.integrated import last_resorts
+from wattshed_services.allocator.engine.scheduler.power_score import PowerScore
+
+_TIER_BITS = 16
+
+
+class CandidateGroup(NamedTuple):
+    """Pools, best first, that like shards of a replica may share: one family, one `keep_within`.
+
+    `domain` is the index of that domain, or 0 where there is no `keep_within`.
+    """
+
+    rank: tuple[float, ...]
+    result: FilterResult
+    pools: Ints
+    domain: int
+
+
+def _crowding(context: Context, leaving: Collection[Node]) -> Ints | None:
+    """By node: a key that orders by `leaving`, then by siblings in its rack, PDUs and itself."""
+    domains, siblings = context.index.domains, context.siblings
+    if siblings is None and not leaving:
+        return None
+    key: Ints = np.zeros(len(domains.racks), np.int64)
+    if siblings is not None:
+        key += siblings.take(domains.racks) << 2 * _TIER_BITS
+        for feed in domains.at("pdu"):
+            key += siblings.take(feed) << _TIER_BITS
+        key += siblings.take(domains.at("node")[0])
+    key[[node.index for node in leaving]] += 1 << 3 * _TIER_BITS
+    return key
+
+
+class Ranking:
+    """`leaving` are the nodes of a replica that is being replaced, which come last.
+
+    With `thrifty`, the fewest watts come before packing, however loose the caps are.
+    """
+
+    def __init__(self, filtering: GroupFilter, leaving: Collection[Node], *, thrifty: bool) -> None:
+        self._filter = filtering
+        self._context = context = filtering.context
+        self._arrays = context.index.arrays
+        self._power_score = PowerScore(context.index.power, filtering.caches.packing.weights.watts)
+        self._thrifty = thrifty and bool(context.index.power.caps)
+        crowding = _crowding(context, leaving)
+        self._crowding = None if crowding is None else self._arrays.by_pool(crowding)
+
+    def pools(self, result: FilterResult) -> Iterator[int]:
+        """For a replica of one shard. The best nearly always does, so the sort is put off."""
+        best = -1
+        if not (self._thrifty or self._arrays.hardware.integrated):
+            fits = result.verdict == FITS
+            if self._crowding is not None and fits.any():
+                fits &= self._crowding == self._crowding[fits].min()
+            if len(fits) and fits[best := int(np.where(fits, result.cache.cost, np.inf).argmin())]:
+                if self._could_spare_watts(result, best):
+                    pools = fits.nonzero()[0]
+                    best = int(pools[self._cost(result, pools, result).argmin()])
+                yield best
+        pools = result.open
+        ordered = pools[np.lexsort(self._keys(result, pools, result)[::-1])]
+        yield from ordered[ordered != best].tolist()
+
+    def groups(
+        self, result: FilterResult, least_pools: int, within: Sequence[int] | None
+    ) -> Iterator[CandidateGroup]:
+        """For several shards, by their best pool. `within` limits the `keep_within` domains."""
+        by_family = (self._groups(one, result, least_pools, within) for one in self._split(result))
+        return heapq.merge(*by_family, key=lambda group: group.rank)
+
+    def largest_group(
+        self, result: FilterResult, within: Sequence[int] | None
+    ) -> CandidateGroup | None:
+        most = max(self._sizes(one.open, within).max(initial=1) for one in self._split(result))
+        return next(self.groups(result, most, within), None)
+
+    def _split(self, result: FilterResult) -> list[FilterResult]:
+        """A result for each family of cards."""
+        needs = result.cache.needs
+        if needs.shape.family or not needs.shape.wants_cards or len(needs.families) < 2:
+            return [result]
+        return [self._filter.run(family) for family in needs.families]
+
+    def _domains(self, pools: Ints) -> Ints:
+        """[k, pool]: its `keep_within` domains. With no such level, all are in the domain 1."""
+        level = self._context.template.keep_within
+        if level is None:
+            return np.ones((1, len(pools)), int)
+        return self._context.index.domains.at(level)[:, self._arrays.node[pools]]
+
+    def _sizes(self, pools: Ints, within: Sequence[int] | None) -> Ints:
+        """By domain that may be used: how many of the pools are in it."""
+        sizes = np.bincount(self._domains(pools).ravel(), minlength=1)
+        sizes[0] = 0
+        return sizes if within is None else sizes * np.isin(np.arange(len(sizes)), within)
+
+    def _groups(
+        self,
+        result: FilterResult,
+        rivals: FilterResult,
+        least_pools: int,
+        within: Sequence[int] | None,
+    ) -> Iterator[CandidateGroup]:
+        pools, template = result.open, self._context.template
+        waiting = self._sizes(pools, within) >= least_pools
+        if not waiting.any():
+            return
+        keys = self._keys(result, pools, rivals, together=template.spread != "none")
+        order = np.lexsort(keys[::-1])
+        pools = pools[order]
+        domains = self._domains(pools)
+        while waiting.any():
+            position, feed = divmod(int(waiting[domains.T].argmax()), len(domains))
+            domain = int(domains[feed, position])
+            waiting[domain] = False
+            rank = tuple(float(key[order[position]]) for key in keys)
+            members = pools[(domains == domain).any(axis=0)]
+            yield CandidateGroup(rank, result, members, domain if template.keep_within else 0)
+
+    def _keys(
+        self, result: FilterResult, pools: Ints, rivals: FilterResult, together: bool = False
+    ) -> list[Ints | Floats]:
+        """Sort keys, the most significant first."""
+        cost, needs = self._cost(result, pools, rivals), result.cache.needs
+        keys: list[Ints | Floats] = []
+        if needs.hardware.integrated and needs.shape.wants_cards:
+            last = last_resorts(needs, self._context.transaction.rows(pools))
+            keys.append(last.astype(np.int64))
+        if self._crowding is not None:
+            keys.append(self._crowding[pools])
+        if self._thrifty:
+            keys.append(result.power_units[pools])
+        if together:
+            # A replica in few racks leaves the others to its siblings.
+            racks = self._context.index.domains.racks[self._arrays.node[pools]]
+            room = np.minimum(np.bincount(racks), self._filter.group.shards)
+            best = np.full(len(room), np.inf, cost.dtype)
+            np.minimum.at(best, racks, cost)
+            first = np.full(len(room), len(self._arrays.pools))
+            np.minimum.at(first, racks, pools)
+            keys += [-room[racks], best[racks], first[racks]]
+        return [*keys, cost]
+
+    def _could_spare_watts(self, result: FilterResult, pool: int) -> bool:
+        """Whether a shard on this pool would wake a card under a tight cap."""
+        if not self._power_score.applies:
+            return False
+        own_units = result.cache.needs.own_units.item(self._arrays.build.item(pool))
+        node = self._arrays.pools[pool].node
+        return result.power_units.item(pool) > own_units and self._power_score.price(node) > 0
+
+    def _cost(self, result: FilterResult, pools: Ints, rivals: FilterResult) -> Floats:
+        """Packing's cost, and under a tight cap that of the watts that a rival would spare."""
+        cost: Floats = result.cache.cost.take(pools)
+        if self._power_score.applies and len(pools):
+            avoidable = result.power_units.take(pools) - rivals.power_units.take(rivals.open).min()
+            if avoidable.any():
+                cost += avoidable * self._power_score.prices(self._arrays.node.take(pools))
+        return cost

@@ -1,1 +1,0 @@
-"""Finding pools and cards for a workload, and saying why others were passed over."""
