@@ -3,13 +3,12 @@
 `rack_caps` does this for the watts term, which is idle without caps.
 """
 
-from wattshed_services.allocator.engine.packing import Packing
-from wattshed_services.allocator.engine.packing.weights import Weights
-
 from benchmarks import alibaba
 from benchmarks.departures import steady
 from benchmarks.replay import Replay
 from benchmarks.report import progress, table
+from wattshed_services.allocator.engine.scheduler.packing import Packing
+from wattshed_services.allocator.engine.scheduler.packing.weights import Weights
 
 _FILLED = ("default", "cpu250", "gpuspec33", "multigpu50")
 _STEADY = ("cpu250", "gpushare60", "multigpu50")

@@ -2,12 +2,11 @@
 
 from statistics import mean
 
-from wattshed_services.allocator.engine.packing import Packing
-
 from benchmarks import alibaba, halls
 from benchmarks.best_fit import SCORERS
 from benchmarks.replay import Outcome, Replay
 from benchmarks.report import progress, table
+from wattshed_services.allocator.engine.scheduler.packing import Packing
 
 _LOAD = 0.9
 _NODES = 600

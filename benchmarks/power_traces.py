@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from benchmarks import data, report
 from wattshed import Budget, Facility, Workload, subjects
-from wattshed.messages import Draw, Draws, ReplicaRef
+from wattshed.messages import Draw, Draws, Ready
 from wattshed_services.allocator.plan import engine_for
 from wattshed_services.files.cluster import CardSet, Cluster, NodeEntry
 
@@ -84,17 +84,17 @@ def _replay(draws: list[float], declared: float | None) -> Iterator[Trial]:
     facility = Facility(margin=0, budgets={"rack:r": Budget(limit)})
     engine = engine_for(Cluster((*nodes, spare), facility), now=0)
     watts = declared and declared * (peak / NODES - UNDECLARED_WATTS - BASE_WATTS)
-    engine.handle(subjects.PLACE, Workload("job", shards=NODES, gpus=8, watts=watts), 0)
-    engine.handle(subjects.READY, ReplicaRef("job"), 0)
+    engine.ask(subjects.PLACE, Workload("job", shards=NODES, gpus=8, watts=watts), 0)
+    engine.ask(subjects.READY, Ready("job"), 0)
 
     highest = 0.0
     for step, draw in enumerate(draws):
         # The recordings begin with the job already loaded, so its shards have settled.
         now = 60 + step * STEP_SECONDS
-        engine.handle(subjects.DRAW, Draws((Draw("rack:r", "meter", draw),)), now)
+        engine.ask(subjects.DRAW, Draws((Draw("rack:r", "meter", draw),)), now)
         highest = max(highest, draw)
         for shard in SHARD_WATTS:
-            decision = engine.handle(subjects.DRY_RUN, Workload("new", cpus=1, watts=shard), now)
+            decision = engine.ask(subjects.DRY_RUN, Workload("new", cpus=1, watts=shard), now)
             yield Trial(
                 after_peak=highest >= NEAR_PEAK * peak,
                 fits=shard <= SPARE_WATTS,

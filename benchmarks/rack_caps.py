@@ -2,13 +2,12 @@
 
 from itertools import product
 
-from wattshed_services.allocator.engine.packing import Packing
-from wattshed_services.allocator.engine.packing.weights import Weights
-
 from benchmarks import alibaba, halls
 from benchmarks.best_fit import BestFit
 from benchmarks.replay import Replay
 from benchmarks.report import progress, table
+from wattshed_services.allocator.engine.scheduler.packing import Packing
+from wattshed_services.allocator.engine.scheduler.packing.weights import Weights
 
 _NODES = 160
 _POWERED = (0.6, 0.85)

@@ -6,11 +6,11 @@ from statistics import mean
 from typing import NamedTuple
 
 import numpy as np
-from wattshed_services.allocator.engine.arrays import Floats, Mask
-from wattshed_services.allocator.engine.packing import Packing
 
 from wattshed import subjects
 from wattshed.messages import Workload, WorkloadRef
+from wattshed_services.allocator.engine.model.arrays import Floats, Mask
+from wattshed_services.allocator.engine.scheduler.packing import Packing
 from wattshed_services.allocator.plan import engine_for
 from wattshed_services.files.cluster import Cluster
 
@@ -55,8 +55,7 @@ class Outcome(NamedTuple):
 class Replay:
     def __init__(self, cluster: Cluster, packing: Packing) -> None:
         self._capacity_gpus = capacity_gpus(cluster)
-        self._engine = engine_for(cluster, _NOW)
-        self._engine.state.packing, self._engine.state.built = packing, None
+        self._engine = engine_for(cluster, _NOW, packing)
 
     def fill(self, pods: Sequence[Workload]) -> Outcome:
         """The FGD paper's protocol: one pod at a time, and none leaves."""
@@ -74,7 +73,7 @@ class Replay:
             room -= pod.gpus or 0
             while room < 0:
                 leaving = present.pop(randomness.randrange(len(present)))
-                self._engine.handle(subjects.RELEASE, WorkloadRef(leaving.name), _NOW)
+                self._engine.ask(subjects.RELEASE, WorkloadRef(leaving.name), _NOW)
                 room += leaving.gpus or 0
                 steady_from = min(steady_from, number)
             present.append(pod)
@@ -82,9 +81,7 @@ class Replay:
         return self._outcome(pods[steady_from:], accepted[steady_from:])
 
     def _place(self, pod: Workload) -> bool:
-        decision = self._engine.handle(subjects.PLACE, pod, _NOW)
-        self._engine.take()
-        return decision.accepted
+        return self._engine.ask(subjects.PLACE, pod, _NOW).accepted
 
     def _outcome(self, pods: Sequence[Workload], accepted: Iterable[bool]) -> Outcome:
         gpus = np.array([pod.gpus or 0 for pod in pods])

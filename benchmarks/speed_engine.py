@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from statistics import median
 
 from msgspec.structs import replace
-from wattshed_services.allocator.engine.machine import Engine
 
 from benchmarks import alibaba, report
 from benchmarks.speed_halls import capped, located
 from benchmarks.speed_ratios import Ratio, judge
 from wattshed import Workload, subjects
+from wattshed_services.allocator.engine.engine import Engine
 from wattshed_services.allocator.plan import engine_for
 from wattshed_services.files.cluster import Cluster
 
@@ -62,8 +62,7 @@ def _new_shapes(
     """An engine that `part` of the way through the pods, and the next, each of a new shape."""
     engine, placed = _engine(cluster), int(part * len(pods))
     for pod in pods[:placed]:
-        engine.handle(subjects.PLACE, pod, 0)
-        engine.take()
+        engine.ask(subjects.PLACE, pod, 0)
     following = enumerate(pods[placed : placed + NEW_SHAPES], 1)
     return engine, [replace(pod, memory=pod.memory + extra) for extra, pod in following]
 
@@ -75,8 +74,7 @@ def _compare(*runs: tuple[Engine, Sequence[Workload]]) -> list[float]:
         for i, (engine, pods) in enumerate(runs):
             started = time.process_time()
             for pod in pods[turn * len(pods) // SLICES : (turn + 1) * len(pods) // SLICES]:
-                engine.handle(subjects.PLACE, pod, 0)
-                engine.take()
+                engine.ask(subjects.PLACE, pod, 0)
             seconds[i] += (time.process_time() - started) / len(pods)
     return seconds
 
@@ -86,7 +84,7 @@ def _gang_seconds(cluster: Cluster, spec: Workload, accepted: bool, times: int =
     engine, seconds = _engine(cluster), []
     for i in range(times):
         started = time.process_time()
-        decision = engine.handle(subjects.PLACE, replace(spec, name=f"gang{i}"), 0)
+        decision = engine.ask(subjects.PLACE, replace(spec, name=f"gang{i}"), 0)
         seconds.append(time.process_time() - started)
         if decision.accepted != accepted:
             raise RuntimeError(f"the benchmark's replica was not decided as meant: {decision}")
@@ -96,5 +94,5 @@ def _gang_seconds(cluster: Cluster, spec: Workload, accepted: bool, times: int =
 
 def _engine(cluster: Cluster) -> Engine:
     engine = engine_for(cluster, now=0)
-    engine.handle(subjects.DRY_RUN, Workload("builds-the-hall", cpus=1), 0)
+    engine.ask(subjects.DRY_RUN, Workload("builds-the-hall", cpus=1), 0)
     return engine

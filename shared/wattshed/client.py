@@ -65,7 +65,7 @@ class Client:
         return self._remember(await self._call(subjects.PLACE, request))
 
     async def adopt(self, adoption: m.Adoption | m.Decision | Fields) -> m.Decision:
-        """Record what already runs, or a workload as it was listed. Only a double booking is refused."""
+        """Record what runs, or a workload as it was listed. Only a double booking is refused."""
         adoption = as_adoption(adoption)
         request = replace(adoption, request_id=adoption.request_id or _new_id())
         return self._remember(await self._call(subjects.ADOPT, request))

@@ -1,7 +1,7 @@
 import pytest
-from wattshed_services.allocator.engine.search import passes
 
 from tests.support.engine import Cell, caps, cards, node, nodes_of, reasons_of
+from wattshed_services.allocator.engine.scheduler import search
 
 
 def test_each_node_counts_once_under_its_first_reason_in_a_stable_order():
@@ -116,9 +116,9 @@ def crossed_feeds(pairs):
 
 
 def test_a_search_that_runs_out_of_steps_says_so_and_books_nothing(monkeypatch):
-    monkeypatch.setattr(passes, "STEP_BUDGET", 300)
+    monkeypatch.setattr(search, "STEP_BUDGET", 300)
     cell = crossed_feeds(11)
-    assert cell.place(gpus=1, replicas=6).rejections[-1].reason == "search_limit"
+    assert cell.place(gpus=1, replicas=6).rejections[0].reason == "search_limit"
     assert "too_few_nodes" not in {rejection.reason for rejection in cell.explain().rejections}
     assert cell.fits(gpus=1, replicas=5)
 

@@ -6,6 +6,7 @@ import pytest
 from tests.support.engine import Cell, caps, node, nodes_of, reasons_of, shares_of
 from wattshed import InvalidRequest, Unavailable, subjects
 from wattshed import messages as m
+from wattshed_services.allocator.engine.io import Tick
 
 
 def code_of(call, *args, **kwargs):
@@ -141,7 +142,7 @@ def test_an_adopted_workload_is_drained_like_any_other():
 
 def test_a_decision_too_large_to_send_is_refused_before_it_is_booked():
     cell = Cell(node("a"))
-    cell.engine.desk.max_bytes = 4_000
+    cell.limit_messages(4_000)
     stored = len(cell.ledger)
     assert reasons_of(cell.place(cpus=0.1, replicas=100)) == [("too_large", None, 0)]
     assert len(cell.ledger) == stored
@@ -153,7 +154,7 @@ def test_pages_fit_a_message_and_leave_nothing_out():
     cell = Cell(node("a"))
     for i in range(50):
         cell.place(f"w{i}", cpus=1, owner="me" if i % 2 else "you")
-    cell.engine.desk.max_bytes = 3_000
+    cell.limit_messages(3_000)
     pages = [cell.ask(subjects.WORKLOADS, m.WorkloadListing(owner="me"))]
     while pages[-1].next:
         pages.append(cell.ask(subjects.WORKLOADS, m.WorkloadListing(pages[-1].next, owner="me")))
@@ -180,7 +181,7 @@ def test_time_in_which_the_leader_was_deaf_counts_against_no_lease_and_no_node()
     cell.place(gpus=1, lease=30)
     cell.silent.add("a")
     cell.now += 600
-    cell.engine.restart_clocks(cell.now)
+    cell.step(Tick(after_deafness=True))
     cell.wait(10)
     assert (cell.explain().orphaned, cell.nodes()["a"].state) == (False, "ready")
     cell.wait(21)

@@ -121,7 +121,7 @@ async def test_prometheus_accepts_the_metrics_and_the_alerts(leader):
 
 async def test_a_large_hall_is_read_in_turns_and_whole():
     cell = Cell(*(node(f"n{i}", 0, rack=f"r{i}") for i in range(450)))
-    reading, turns = asyncio.create_task(metrics.of_domains(cell.engine.desk, asyncio.Lock())), 0
+    reading, turns = asyncio.create_task(metrics.of_domains(cell.engine.leader)), 0
     while not reading.done():
         turns += 1
         await asyncio.sleep(0)

@@ -4,13 +4,14 @@ import random
 
 import msgspec
 import pytest
-from wattshed_services.allocator.engine.demand import shape_of
-from wattshed_services.allocator.engine.packing import Packing
-from wattshed_services.allocator.engine.packing.history import History
-from wattshed_services.allocator.engine.records import Grant
 
 from tests.support.engine import Cell, node, nodes_of, shares_of
 from wattshed.messages import Workload
+from wattshed_services.allocator.engine.model.records import Allocation
+from wattshed_services.allocator.engine.model.shapes import shape_of
+from wattshed_services.allocator.engine.model.specs import template_of
+from wattshed_services.allocator.engine.scheduler.packing import Packing
+from wattshed_services.allocator.engine.scheduler.packing.history import History
 
 
 def hall():
@@ -34,8 +35,12 @@ def play(cell, numbers, meanwhile=lambda: None):
     return places
 
 
+def shape_for(**spec):
+    return shape_of(template_of(Workload("w", **spec)).groups[0].resources)
+
+
 def arrive(history, gpus=0.5, times=1, **spec):
-    shape = shape_of(Workload("w", gpus=gpus, **spec))
+    shape = shape_for(gpus=gpus, **spec)
     for _ in range(times):
         history.arrive(shape, [shape.shares] if shape.shares else [1000] * shape.whole)
 
@@ -68,7 +73,7 @@ def test_a_new_leader_decides_as_the_old_one_would_have(from_snapshot):
 )
 def test_a_memory_in_another_form_is_dropped(memory):
     packing = Packing()
-    packing.learn(shape_of(Workload("w", gpus=1)), [Grant(0, "n", "n", (("cuda0", 1000),))])
+    packing.learn(shape_for(gpus=1), Allocation(0, "n", "n", (("cuda0", 1000),)))
     assert packing.dump() != Packing().dump()
     packing.load(memory)
     assert packing.dump() == Packing().dump()

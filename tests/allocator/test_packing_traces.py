@@ -1,10 +1,9 @@
 """Small runs of the benchmarks, so that a change that loosens the packing fails a test."""
 
-from wattshed_services.allocator.engine.packing import Packing
-
 from benchmarks import alibaba, curves, halls
 from benchmarks.best_fit import SCORERS
 from benchmarks.replay import DEMANDS, Replay
+from wattshed_services.allocator.engine.scheduler.packing import Packing
 
 
 def test_it_beats_fgd_on_the_default_trace(data):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.engine import Cell, caps, cards, node, nodes_of, reasons_of, shares_of
 from wattshed import subjects
-from wattshed.messages import Draw, Draws, MeterRef, NodeRef
+from wattshed.messages import Draw, Draws, Listing, MeterRef, NodeRef
 
 
 def rack(cap=10_000, **facility):
@@ -92,7 +92,10 @@ def test_a_first_reading_takes_off_only_the_shards_that_had_settled(ready, settl
     cell.read("rack:r", 4_800, meter="early")
     cell.wait(1)
     cell.read("rack:r", 4_800, meter="late")
-    assert [meter.peak.ticks > 0 for meter in cell.engine.state.meters] == [True, False]
+    assert [bool(m.excess_watts) for m in cell.ask(subjects.METERS, Listing()).items] == [
+        True,
+        False,
+    ]
     assert excess(cell) == 2_800
 
 
@@ -253,7 +256,7 @@ def test_the_manuals_dual_fed_rack_adds_up():
     cell.read("pdu:a", 4_300)
     cell.read("pdu:b", 4_100)
     manual = " ".join((Path(__file__).parents[2] / "docs/power.md").read_text().split())
-    assert cell.place(gpus=4).rejections[1].message in manual
+    assert cell.place(gpus=4).rejections[0].message in manual
     assert cell.fits(gpus=3)
 
 

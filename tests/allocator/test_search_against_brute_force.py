@@ -5,11 +5,11 @@ from collections import Counter
 from itertools import combinations, combinations_with_replacement, product
 
 import pytest
-from wattshed_services.allocator.engine.records import Grant
 
 from tests.support.engine import Cell, cards, node
 from wattshed import Workload
 from wattshed.units import parse_milli
+from wattshed_services.allocator.engine.model.records import Allocation
 
 
 def some_cell(rng):
@@ -64,6 +64,7 @@ def some_spec(rng):
 def layouts(audit, spec):
     """Every way to lay out one replica, were it alone on empty cards."""
     count, shares = (int(spec.gpus), 1000) if spec.gpus >= 1 else (1, parse_milli(spec.gpus))
+    own = parse_milli(spec.cpus), 0, spec.watts and 1000 * spec.watts
     for names in combinations(audit.inventories, spec.shards):
         decks = [audit.inventories[name].cards for name in names]
         common = set.intersection(*(set(audit.domains(name)) for name in names))
@@ -72,16 +73,16 @@ def layouts(audit, spec):
         if spec.mix_models or len({deck[0].model for deck in decks}) == 1:
             for chosen in product(*(combinations(deck, count) for deck in decks)):
                 yield [
-                    Grant(0, name, name, tuple((card.id, shares) for card in some))
+                    Allocation(0, name, name, tuple((card.id, shares) for card in some), *own)
                     for name, some in zip(names, chosen, strict=True)
                 ]
 
 
 def valid(audit, spec, replicas):
-    shards = audit.shards() + [(spec, grant) for layout in replicas for grant in layout]
+    shards = audit.shards() + [grant for layout in replicas for grant in layout]
     taken = Counter()
-    for its, grant in shards:
-        taken[grant.node] += its.cpus
+    for grant in shards:
+        taken[grant.node] += grant.millicores / 1000
         taken.update({(grant.node, card): shares for card, shares in grant.cards})
     for name, inventory in audit.inventories.items():
         if taken[name] > inventory.agents[0].cpus or any(
@@ -116,16 +117,15 @@ def test_what_fits_is_placed_within_every_limit_and_nothing_else_is(hundred):
             assert decision.accepted == fits, (seed, spec, decision)
             outcomes.update([fits, *(() if fits else reasons)])
             if fits:
-                placed = [replica.shards for replica in cell.audit.replicas.pop(name).values()]
+                booked = cell.audit.replicas.pop(name)
+                placed = [replica.allocations for replica in booked.values()]
                 ways = [
                     {(g.node, g.cards) for g in way}
                     for way in layouts(cell.audit, Workload(name, **spec))
                 ]
                 assert all({(g.node, g.cards) for g in one} in ways for one in placed), (seed, spec)
                 assert valid(cell.audit, Workload(name, **spec), placed), (seed, spec)
-                cell.audit.replicas[name] = {
-                    r.id: r for r in cell.engine.state.placements[name].replicas
-                }
+                cell.audit.replicas[name] = booked
             else:
                 assert reasons, (seed, spec)
                 assert "search_limit" not in reasons, (seed, spec)

@@ -4,12 +4,12 @@ import asyncio
 import json
 
 import pytest
-from wattshed_services.allocator.engine.machine import HANDLERS
 
 from tests.support.engine import node
 from tests.support.waiting import eventually
 from wattshed import WattshedError, subjects
 from wattshed_services.allocator import ledger, term
+from wattshed_services.allocator.engine.engine import HANDLERS
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.runtime.service import stop
 from wattshed_services.store.entries import FORMAT, Entry, Unreadable, encode
@@ -113,8 +113,8 @@ async def test_a_fault_in_the_engine_fails_one_request_and_loses_nothing(
     kept = await client.place({"name": "kept", "gpus": 1})
     place = HANDLERS[subjects.PLACE]
 
-    def faulty(desk, spec):
-        place(desk, spec)
+    def faulty(leader, spec):
+        yield from place(leader, spec)
         raise ZeroDivisionError
 
     monkeypatch.setitem(HANDLERS, subjects.PLACE, faulty)

@@ -38,12 +38,8 @@ class Allocator(Process):
     async def watch_room(self):
         await asyncio.Event().wait()
 
-    async def aside(self, job):
-        rng = self._cell.network.rng
-        await asyncio.sleep(rng.uniform(0, 0.1))
-        result = job()
-        await asyncio.sleep(rng.choice([0, 0, 0.1, 4]))
-        return result
+    async def give_way(self, is_long):
+        await asyncio.sleep(self._cell.network.rng.choice([0, 0.02, 0.3, 1]) if is_long else 0)
 
     @contextlib.asynccontextmanager
     async def attending(self, intake):

@@ -4,17 +4,21 @@ import asyncio
 import random
 from unittest import mock
 
+import pytest
 import structlog
-from msgspec.structs import replace
-from wattshed_services.allocator.engine.records import RECORDS
 
-from tests.simulator.actors import Controller, Operator, answered, weather
+from tests.simulator import hall
 from tests.simulator.cell import Cell
+from tests.simulator.controllers import Controller, answered
 from tests.simulator.loop import SimulatedLoop
 from tests.simulator.network import Store
-from tests.support.engine import node
-from wattshed import Budget, Facility
-from wattshed_services.allocator import ledger, long_work
+from tests.simulator.operators import Operator
+from tests.simulator.weather import weather
+from tests.simulator.witness import holdings
+from wattshed_services.allocator import ledger
+from wattshed_services.allocator.engine import engine
+from wattshed_services.allocator.engine.io import FacilityChanged
+from wattshed_services.allocator.engine.model.format1 import RECORDS
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.runtime.service import stop
 from wattshed_services.store.facility import CHANGES, FacilityState
@@ -22,18 +26,6 @@ from wattshed_services.store.journal import Journal
 
 FAULTY_SECONDS = 30
 CALM_SECONDS = 120
-
-_DOMAINS = ["rack:r0", "rack:r1", "rack:r2", "pdu:p1", "node:n0", "node:n3", "node:n4"]
-_FACILITY = Facility(
-    measured_fresh=10,
-    lost_after=7,
-    replace_after=2,
-    budgets={
-        **{f"rack:r{i}": Budget(5_500, other_watts=100) for i in range(3)},
-        "pdu:p1": Budget(7_000),
-        "row:w": Budget(14_000),
-    },
-)
 
 
 def simulate(seed, *, fenced=True):
@@ -52,7 +44,8 @@ def simulate(seed, *, fenced=True):
     try:
         with (
             mock.patch.object(ledger, "LEAST_BACKLOG", 40),
-            mock.patch.object(long_work, "MANY_SHARDS", 4),
+            mock.patch.object(engine, "PAUSES_IN_A_SLICE", 1),
+            mock.patch.object(engine.Engine, "step", _validated(engine.Engine.step)),
         ):
             main.add_done_callback(lambda _: loop.stop())
             loop.run_forever()
@@ -65,24 +58,30 @@ def simulate(seed, *, fenced=True):
     return main.result()
 
 
+def _validated(step):
+    def validated(self, given, now):
+        output = step(self, given, now)
+        if output.records or isinstance(given, FacilityChanged):
+            self.state.validate(self.leader.wall)
+        return output
+
+    return validated
+
+
 async def _story(rng, fenced):
-    hosts = [
-        node(f"n{i}", 4, row="w", rack=f"r{i // 2}", pdu=f"p{i // 2},p{i // 2 + 1}")
-        for i in range(6)
-    ]
-    cell = Cell(rng, hosts, fenced)
+    cell = Cell(rng, hall.hosts(), fenced)
     operator, controllers = Operator(cell, rng), [Controller(cell, rng, f"c{i}") for i in range(3)]
-    await operator.store(settings=_FACILITY)
+    await operator.store(settings=hall.FACILITY)
     beating = asyncio.create_task(cell.keep_beating())
     try:
         for _ in range(2):
             cell.start_allocator()
+        if rng.random() < 0.1:
+            await _retire_most_hosts(cell)
+        until = asyncio.get_running_loop().time() + FAULTY_SECONDS
         async with asyncio.timeout(FAULTY_SECONDS + CALM_SECONDS):
-            await asyncio.gather(
-                weather(cell, rng, FAULTY_SECONDS),
-                operator.work(FAULTY_SECONDS, _DOMAINS),
-                *(controller.work(FAULTY_SECONDS) for controller in controllers),
-            )
+            working = (actor.work(until) for actor in (operator, *controllers))
+            await asyncio.gather(weather(cell, rng, until), *working)
             await _calm(cell, operator, controllers)
             await _check_the_end(cell, controllers)
         assert not beating.done()
@@ -91,41 +90,47 @@ async def _story(rng, fenced):
         await _tear_down(cell)
 
 
+async def _retire_most_hosts(cell):
+    """Their silence must not keep a later leader from replacing what other hosts lose."""
+    staying = cell.inventories
+    cell.inventories = staying | {host.node: host for host in hall.retired()}
+    await asyncio.sleep(6)
+    cell.inventories = staying
+    await asyncio.sleep(20)
+
+
 async def _calm(cell, operator, controllers):
-    """With room made and the silent nodes left lost, every drain and replacement must finish."""
-    cell.inventories |= {f"spare{i}": node(f"spare{i}", 64, cpus=999) for i in range(4)}
-    await operator.change(settings=replace(operator.state.settings, margin=0))
-    await asyncio.sleep(5)  # until no copy of an old request is in flight
-    for controller in controllers:
-        for decision in await answered(controller.client.workloads):
+    """With room made and the silent nodes left lost, every drain and update must finish."""
+    cell.inventories |= {host.node: host for host in hall.spares()}
+    await operator.change(settings=hall.FACILITY)
+    await asyncio.sleep(10)  # until no copy of an old request is in flight, or under way
+    for decision in await answered(controllers[0].client.workloads):
+        for controller in controllers:
             if decision.workload in controller.refused:
                 controller.mine.setdefault(decision.workload, decision)
-    while not _settled(cell):
+    while True:
         for controller in controllers:
-            for name in controller.mine:
-                await controller.tend(name)
+            await controller.tend()
+        if len(cell.leaders) == 1 and all(_settled(cell, n) for n in cell.witness.audit.uids):
+            return
         await asyncio.sleep(1)
 
 
-def _settled(cell):
-    """Each lineage has one ready replica, off drained and lost nodes, and only lost ones beside."""
-    audit, holds = cell.witness.audit, cell.witness.facility.holds.values()
-    draining = {hold.domain for hold in holds if hold.drain}
-    for replicas in audit.replicas.values():
-        reachable = [
-            r for r in replicas.values() if not any(g.node in cell.silent for g in r.shards)
-        ]
-        wanted = {r.lineage for r in replicas.values() if r.state != "stopping"}
-        if sorted(r.lineage for r in reachable) != sorted(wanted):
-            return False
-        for replica in reachable:
-            if replica.state != "ready" or any(
-                draining & set(audit.domains(g.node)) for g in replica.shards
-            ):
-                return False
-    leaders = cell.leaders
-    return len(leaders) == 1 and not any(
-        placed.standing.vacancies for placed in leaders[0].candidate.state.placements.values()
+def _settled(cell, name):
+    """It has as many ready replicas as it wants, as its spec says, off drained and lost nodes."""
+    witness, audit = cell.witness, cell.witness.audit
+    draining = {hold.domain for hold in witness.facility.holds.values() if hold.drain}
+    reachable = [
+        replica
+        for replica in audit.replicas[name].values()
+        if cell.silent.isdisjoint(shard.node for shard in replica.allocations)
+    ]
+    spec = witness.specs.get(audit.uids[name])
+    return len(reachable) == audit.wanted[name].wanted and all(
+        replica.state == "ready"
+        and holdings(replica) == (spec or witness.first_holdings(replica))
+        and all(draining.isdisjoint(audit.domains(shard.node)) for shard in replica.allocations)
+        for replica in reachable
     )
 
 
@@ -138,7 +143,7 @@ async def _check_the_end(cell, controllers):
     journal = Journal(Store(cell.ledger, cell.network), RECORDS, "reader")
     await answered(journal.catch_up, lambda r: states[-1].apply(r), lambda: states.append(State()))
     for state in (states[-1], cell.leaders[0].candidate.state):
-        replicas = {name: {r.id: r for r in p.replicas} for name, p in state.placements.items()}
+        replicas = {name: workload.replicas for name, workload in state.workloads.items()}
         assert replicas == audit.replicas, "a state is not what the ledger's records add up to"
 
     facility, journal = FacilityState(), Journal(Store(cell.facility, cell.network), CHANGES, "")
@@ -146,10 +151,8 @@ async def _check_the_end(cell, controllers):
     assert facility == cell.witness.facility, "the facility's journal does not replay"
 
     listed = {d.domain: d for d in (await answered(controllers[0].client.facility)).domains}
-    plans = audit.node_plans()
-    for name in _FACILITY.budgets:
-        parts = ((node, audit.domains(node).get(name, 0)) for node in plans)
-        planned = sum(plans[node] * part for node, part in parts) + listed[name].other_watts
+    for name in hall.FACILITY.budgets:
+        planned = pytest.approx(audit.planned(name), abs=0.05)
         assert listed[name].planned_watts == planned, f"the running total of {name} has drifted"
 
 

@@ -1,165 +1,286 @@
-"""An independent recount of a ledger, in exact fractions, that shares no code with the engine."""
+"""An independent recount of a ledger, in exact numbers, that shares no code with the engine.
+
+It reads nothing that the engine says of power: plans come from the settings, and excess from the
+readings themselves.
+"""
 
 from collections import Counter, defaultdict
 from fractions import Fraction
+from functools import cache
+from typing import NamedTuple
 
 from wattshed.messages import Facility
-from wattshed.units import parse_bytes, parse_watts
-from wattshed_services.allocator.engine import records as r
+from wattshed.units import parse_seconds, parse_watts
+from wattshed_services.allocator.engine.model import records as r
+
+WATT = 6_000_000
+"""Power is counted in whole parts of a watt, which halves and thirds of a milliwatt are too."""
 
 
 def exact(number):
     return Fraction(str(number))
 
 
-def watts(power):
-    return exact(parse_watts(power))
+@cache
+def thousandths(number):
+    return int(exact(number) * 1000)
+
+
+@cache
+def power(watts):
+    return int(exact(parse_watts(watts)) * WATT)
+
+
+@cache
+def limit(cap_watts, margin):
+    return int(power(cap_watts) * (1 - exact(margin)))
+
+
+class Reading(NamedTuple):
+    """By node under the meter, `shown` has the shards that it may have shown, and their plan."""
+
+    taken: float
+    power: int
+    shown: dict
 
 
 class Audit:
-    """Follows records. `settings` and operator `labels` are set by whoever knows the facility."""
+    """Follows records. Whoever knows the time, the facility and the readings tells it those."""
 
     def __init__(self):
-        self.inventories = {}
-        self.specs = {}
-        self.uids = {}
-        self.replicas = defaultdict(dict)
-        self.meters = {}
+        self.now = 0
         self.settings = Facility()
         self.labels = {}
+        self.inventories = {}
+        self.uids = {}
+        self.wanted = {}
+        self.rules = {}
+        self.templates = {}
+        self.replicas = defaultdict(dict)
+        self._readings = defaultdict(list)
+        self._departed = []
 
     def follow(self, record):
-        """Take a record, and give the shards that it books."""
+        """Take a record, and give the allocations that it books."""
         match record:
             case r.NodeSeen(inventory=inventory):
                 self.inventories[inventory.node] = inventory
             case r.NodeRemoved(name=name):
                 del self.inventories[name]
-            case r.MeterNoted():
-                self.meters[record.domain, record.name] = record
             case r.MeterRemoved():
-                del self.meters[record.domain, record.name]
-            case r.Placed(spec=spec):
-                assert spec.name not in self.specs, f"{spec.name} is placed twice"
-                self.specs[spec.name], self.uids[spec.name] = spec, record.uid
-                return self._put(spec.name, record.replicas)
+                self._readings.pop((record.domain, record.name), None)
+            case r.Placed(name=name):
+                assert name not in self.uids, f"{name} is placed twice"
+                self.uids[name] = record.uid
+                return self._change(record, record.replicas, ())
             case r.Changed(name=name):
-                assert name in self.specs, f"{name} is changed, but not placed"
-                for replica_id in record.gone:
-                    del self.replicas[name][replica_id]
-                return self._put(name, record.put)
+                assert name in self.uids, f"{name} is changed, but not placed"
+                return self._change(record, record.put, record.gone)
             case r.Freed(name=name):
-                assert name in self.specs, f"{name} is freed, but not placed"
-                del self.specs[name], self.uids[name], self.replicas[name]
+                assert name in self.uids, f"{name} is freed, but not placed"
+                self._depart(self.replicas.pop(name).values())
+                del self.uids[name], self.wanted[name], self.rules[name], self.templates[name]
         return []
 
-    def _put(self, name, replicas):
-        new = [g for one in replicas if one.id not in self.replicas[name] for g in one.shards]
-        self.replicas[name].update((replica.id, replica) for replica in replicas)
+    def _change(self, record, put, gone):
+        name, replicas = record.name, self.replicas[record.name]
+        if record.status:
+            self.wanted[name] = record.status
+        self.rules[name] = record.rules or self.rules[name]
+        if record.templates:
+            self.templates[name] = {template.revision: template for template in record.templates}
+        self._depart(replicas.pop(replica_id) for replica_id in gone)
+        new = [a for one in put if one.id not in replicas for a in one.allocations if not a.kept]
+        replicas.update((replica.id, replica) for replica in put)
         return new
 
+    def _depart(self, replicas):
+        self._departed += [(self.now, replica) for replica in replicas]
+
+    def _running(self):
+        return [replica for replicas in self.replicas.values() for replica in replicas.values()]
+
     def shards(self):
-        """Pairs of a spec and one of its grants."""
-        return [
-            (self.specs[name], grant)
-            for name, replicas in self.replicas.items()
-            for replica in replicas.values()
-            for grant in replica.shards
-        ]
+        return [allocation for replica in self._running() for allocation in replica.allocations]
 
     def check_bookings(self):
         booked = Counter()
-        for spec, grant in self.shards():
-            inventory = self.inventories[grant.node]
-            agent = inventory.agents[0].id if inventory.shared else grant.agent
-            booked[grant.node, agent, "cpus"] += exact(spec.cpus)
-            booked[grant.node, agent, "memory"] += parse_bytes(spec.memory)
-            booked.update({(grant.node, card): Fraction(n, 1000) for card, n in grant.cards})
+        for shard in self.shards():
+            inventory = self.inventories[shard.node]
+            agent = inventory.agents[0].id if inventory.shared else shard.agent
+            booked[shard.node, agent, "cpus"] += shard.millicores
+            booked[shard.node, agent, "memory"] += shard.memory_bytes
+            for card, shares in shard.cards:
+                booked[shard.node, card] += shares
         for node, inventory in self.inventories.items():
             for agent in inventory.pools:
-                assert booked[node, agent.id, "cpus"] <= exact(agent.cpus), f"{node} is overbooked"
-                assert booked[node, agent.id, "memory"] <= agent.memory_bytes, (
-                    f"{node} is overbooked"
-                )
+                cores, memory = booked[node, agent.id, "cpus"], booked[node, agent.id, "memory"]
+                assert cores <= thousandths(agent.cpus), f"{node} is overbooked"
+                assert memory <= agent.memory_bytes, f"{node} is overbooked"
                 for card in agent.gpus:
-                    room = exact(card.shares) - exact(card.used)
-                    assert booked[node, card.id] <= room, f"{card.id} of {node} is overbooked"
+                    if shares := booked[node, card.id]:
+                        room = thousandths(card.shares) - thousandths(card.used)
+                        assert shares <= room, f"{card.id} of {node} is overbooked"
+                        assert not booked[node, card.parent], f"{card.parent} is overbooked"
+
+    def labels_of(self, node):
+        return self.inventories[node].labels | self.labels.get(node, {})
 
     def domains(self, node):
-        """Each domain of a node, with the part of the node's draw that it carries."""
-        labels = self.inventories[node].labels | self.labels.get(node, {})
+        """Each domain of a node, with how many share the node's draw once one feed has failed."""
+        labels = self.labels_of(node)
         found = {f"{k}:{labels[k]}": 1 for k in ("site", "room", "row", "rack") if labels.get(k)}
         feeds = [name for name in labels.get("pdu", "").split(",") if name]
-        found |= {f"pdu:{name}": Fraction(1, max(1, len(feeds) - 1)) for name in feeds}
+        found |= {f"pdu:{name}": max(1, len(feeds) - 1) for name in feeds}
         return found | {f"node:{node}": 1}
 
-    def node_plans(self, shards=None):
-        settings, plans, touched = self.settings, {}, defaultdict(set)
-        for node, inventory in self.inventories.items():
-            labels = inventory.labels | self.labels.get(node, {})
-            base = labels.get("base_watts", inventory.base_watts)
-            plans[node] = watts(settings.node_watts if base is None else base)
-            touched[node] = {card.id for card in inventory.cards if card.used}
-        for spec, grant in self.shards() if shards is None else shards:
-            if spec.watts is None:
-                plans[grant.node] += exact(spec.cpus) * watts(settings.cpu_core_watts)
-                touched[grant.node].update(card for card, _ in grant.cards)
-            else:
-                plans[grant.node] += watts(spec.watts)
-        for node, ids in touched.items():
-            cards = [card for card in self.inventories[node].cards if card.id in ids]
-            boards = {c.parent or c.id: watts(c.limit_watts or settings.gpu_watts) for c in cards}
-            plans[node] += sum(boards.values())
-        return plans
+    def base(self, node):
+        base = self.labels_of(node).get("base_watts", self.inventories[node].base_watts)
+        return power(self.settings.node_watts if base is None else base)
 
-    def counted(self, shards=None):
-        """By capped domain. It knows fresh meters on nodes and racks, and no others."""
-        plans, within = self.node_plans(shards), {n: self.domains(n) for n in self.inventories}
-        totals = {}
-        for domain, budget in self.settings.budgets.items():
-            nodes = {node: parts[domain] for node, parts in within.items() if domain in parts}
-            total = watts(budget.other_watts) + sum(plans[n] * part for n, part in nodes.items())
-            for inner, its in self.settings.budgets.items():
-                if _is_inner(inner, domain) and any(inner in within[node] for node in nodes):
-                    total += watts(its.other_watts)
-            for rack in {d for node in nodes for d in within[node] if d.startswith("rack:")}:
-                if rack == domain or _is_inner(rack, domain):
-                    total += self._only_on_its_pdus(rack, within)
-            totals[domain] = total + self._excess(domain, nodes, within)
-        return totals
+    def draw(self, node, shards):
+        """What those of the shards that are on a node add to its base."""
+        settings, cards = self.settings, {card.id: card for card in self.inventories[node].cards}
+        awake, total = {card.id for card in cards.values() if card.used}, 0
+
+        def board(card_id):
+            return cards[card_id].parent or card_id
+
+        def board_limit(card_id):
+            return power(cards[card_id].limit_watts or settings.gpu_watts)
+
+        for shard in (shard for shard in shards if shard.node == node):
+            cores = shard.millicores * power(settings.cpu_core_watts) // 1000
+            held = [(card_id, shares) for card_id, shares in shard.cards if card_id in cards]
+            if shard.declared_milliwatts is None:
+                total += cores
+                awake.update(card_id for card_id, _ in held)
+                continue
+            of_cards = sum(
+                board_limit(card_id)
+                * shares
+                // thousandths(cards[card_id].shares)
+                // sum(board(other) == board(card_id) for other in cards)
+                for card_id, shares in held
+            )
+            declared = shard.declared_milliwatts * WATT // 1000
+            if settings.declared_floor == 1:
+                total += max(cores, declared - of_cards)
+                awake.update(card_id for card_id, _ in held)
+            else:
+                floor = (cores + of_cards) * thousandths(settings.declared_floor) // 1000
+                total += max(declared, floor)
+        return total + sum({board(card_id): board_limit(card_id) for card_id in awake}.values())
+
+    def read(self, domain, watts, taken, meter="push"):
+        """A reading that was acknowledged just now, and taken no sooner than `taken`."""
+        since = taken - parse_seconds(self.settings.meter_lag)
+        replicas = self._running() + [one for left, one in self._departed if left >= since]
+        shown = {}
+        for node in self.inventories:
+            if domain in (within := self.domains(node)):
+                feeds = sum(name[:4] == "pdu:" for name in within) if domain[:4] == "pdu:" else 1
+                own = [(one.id, a) for one in replicas for a in one.allocations if a.node == node]
+                shown[node] = own, self.draw(node, [a for _, a in own]) // feeds, feeds
+        self._readings[domain, meter].append(Reading(taken, power(watts), shown))
+
+    def planned(self, domain):
+        return self._count(self.shards()).planned(domain) / WATT
+
+    def counted(self):
+        """By capped domain, in watts: the least that it can count."""
+        count = self._count(self.shards())
+        return {domain: count.counted(domain) / WATT for domain in self.settings.budgets}
 
     def over_limit(self, nodes, shards=None):
         """The capped domains of these nodes that are past their limit."""
-        touched = {domain for node in nodes for domain in self.domains(node)}
+        count = self._count(self.shards() if shards is None else shards)
+        touched = {domain for node in nodes for domain in count.within[node]}
         return [
             domain
-            for domain, total in self.counted(shards).items()
+            for domain, budget in self.settings.budgets.items()
             if domain in touched
-            and total
-            > watts(self.settings.budgets[domain].cap_watts) * (1 - exact(self.settings.margin))
+            # The engine rounds to the milliwatt, for each shard.
+            and count.counted(domain) - WATT // 20 > limit(budget.cap_watts, self.settings.margin)
         ]
 
-    def _only_on_its_pdus(self, rack, within):
-        other = {name: watts(budget.other_watts) for name, budget in self.settings.budgets.items()}
-        fed = {pdu: [d for d in within.values() if pdu in d] for pdu in other if pdu[:4] == "pdu:"}
-        own = (pdu for pdu, nodes in fed.items() if nodes and all(rack in d for d in nodes))
-        return max(sum(other[pdu] for pdu in own) - other.get(rack, 0), 0)
+    def _count(self, shards):
+        return _Count(self, shards, self._loads())
 
-    def _excess(self, domain, nodes, within):
-        by_rack = Counter()
-        for node, part in nodes.items():
-            racks = (d for d in within[node] if d.startswith("rack:"))
-            rack = (
-                next(racks, None)
-                if _is_inner("rack:", domain) or domain.startswith("rack:")
-                else None
-            )
-            by_rack[rack] += self._peak(f"node:{node}") * part
-        return sum(max(total, self._peak(rack)) for rack, total in by_rack.items())
+    def _loads(self):
+        """By domain with a fresh meter: the most that was read, less the shards then planned."""
+        fresh, window = map(
+            parse_seconds, (self.settings.measured_fresh, self.settings.peak_window)
+        )
+        loads, running = {}, {replica.id for replica in self._running()}
+        for (domain, _), readings in self._readings.items():
+            if self.now - readings[-1].taken < fresh:
+                for reading in (one for one in readings if self.now - one.taken < window):
+                    load = self._load(domain, reading, running)
+                    loads[domain] = max(load, loads.get(domain, load))
+        return loads
 
-    def _peak(self, domain):
-        fresh = (m for (d, _), m in self.meters.items() if d == domain and not m.stale)
-        return max((exact(meter.peak_watts) for meter in fresh), default=0)
+    def _load(self, domain, reading, running):
+        load = reading.power
+        for node, (shards, plan, feeds) in reading.shown.items():
+            load -= plan
+            if shards and node in self.inventories and domain not in self.domains(node):
+                # A label has taken them out of the plan, and they draw as they did.
+                still = [shard for replica, shard in shards if replica in running]
+                load += min(plan, self.draw(node, still) // feeds)
+        return load
+
+
+class _Count:
+    """The domains' totals for one set of shards."""
+
+    def __init__(self, audit, shards, loads):
+        self.within = {node: audit.domains(node) for node in audit.inventories}
+        self._audit, self._loads = audit, loads
+        self._other = {name: power(b.other_watts) for name, b in audit.settings.budgets.items()}
+        self._draw = cache(lambda node: audit.draw(node, shards))
+
+    def planned(self, domain):
+        return self._idle(domain) + self._shards(domain)
+
+    def counted(self, domain):
+        return self.planned(domain) + self._excess(domain)
+
+    def _nodes(self, domain):
+        return {node: its[domain] for node, its in self.within.items() if domain in its}
+
+    def _racks(self, nodes):
+        return {name for node in nodes for name in self.within[node] if name[:5] == "rack:"}
+
+    def _shards(self, domain):
+        return sum(self._draw(node) // divisor for node, divisor in self._nodes(domain).items())
+
+    def _idle(self, domain):
+        nodes = self._nodes(domain)
+        total = sum(self._audit.base(node) // divisor for node, divisor in nodes.items())
+        for inner, other in self._other.items():
+            if inner == domain or (
+                _is_inner(inner, domain) and any(inner in self.within[node] for node in nodes)
+            ):
+                total += other
+        racks = (rack for rack in self._racks(nodes) if rack == domain or _is_inner(rack, domain))
+        return total + sum(map(self._only_on_its_pdus, racks))
+
+    def _only_on_its_pdus(self, rack):
+        fed = {pdu: self._nodes(pdu) for pdu in self._other if pdu[:4] == "pdu:"}
+        own = (
+            p for p, nodes in fed.items() if nodes and all(rack in self.within[n] for n in nodes)
+        )
+        return max(sum(self._other[pdu] for pdu in own) - self._other.get(rack, 0), 0)
+
+    def _excess(self, domain):
+        """The larger of what its own meter shows above its plan, and what those within it do."""
+        own = self._loads[domain] - self._idle(domain) if domain in self._loads else 0
+        parts = {} if domain[:5] == "node:" else self._nodes(domain)
+        racks = self._racks(parts) if _is_inner("rack:", domain) else set()
+        loose = ((n, divisor) for n, divisor in parts.items() if racks.isdisjoint(self.within[n]))
+        of_nodes = sum(self._excess(f"node:{node}") // divisor for node, divisor in loose)
+        return max(own, of_nodes + sum(map(self._excess, racks)))
 
 
 def _is_inner(inner, outer):

@@ -2,13 +2,21 @@
 
 from datetime import UTC, datetime
 
-from wattshed_services.allocator.engine.machine import Engine
-from wattshed_services.allocator.engine.records import RECORDS, encode
-
 from tests.support.audit import Audit
 from wattshed import messages as m
 from wattshed import subjects
 from wattshed._input.strict import convert
+from wattshed.errors import WattshedError
+from wattshed_services.allocator.engine.engine import Engine
+from wattshed_services.allocator.engine.io import (
+    Continue,
+    FacilityChanged,
+    Request,
+    Surroundings,
+    Tick,
+)
+from wattshed_services.allocator.engine.model.format1 import RECORDS
+from wattshed_services.allocator.engine.model.records import encode
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.files.cluster import NodeEntry
 from wattshed_services.store.facility import Change, FacilityState, stored_hold
@@ -58,14 +66,30 @@ class Cell:
         self.audit = Audit()
         self.facility = FacilityState()
         self.engine = Engine(State(), "0", self.now)
+        self.is_validated = False  # after each node, that would cost the square of their number
         self.apply(**facility)
         self.heartbeat()
+        self.is_validated = True
+        self.engine.state.validate(self.now)
 
     def ask(self, route, message):
-        try:
-            return self.engine.handle(route, message, self.now)
-        finally:
-            self._collect()
+        output = self.step(Request(route, message))
+        while not output.answered:
+            output = self.step(Continue())
+        if isinstance(output.reply, WattshedError):
+            raise output.reply
+        return output.reply
+
+    def step(self, given):
+        output = self.engine.step(given, self.now)
+        self.ledger += output.records
+        self.events += output.events
+        self.audit.now = self.now
+        if any([self.audit.follow(RECORDS.decode(record)) for record in output.records]):  # noqa: C419
+            self.audit.check_bookings()
+        if self.is_validated and (output.records or not isinstance(given, Request | Tick)):
+            self.engine.state.validate(self.now)
+        return output
 
     def place(self, name="w", **spec):
         return self.ask(subjects.PLACE, convert({"name": name} | spec, m.Workload))
@@ -77,13 +101,20 @@ class Cell:
         return self.ask(subjects.RELEASE, m.WorkloadRef(name, uid)).released
 
     def ready(self, name="w", replica=None):
-        return self.ask(subjects.READY, m.ReplicaRef(name, replica=replica))
+        return self.ask(subjects.READY, m.Ready(name, replica=replica))
 
     def stopped(self, name="w", replica=None, force=False):
         return self.ask(subjects.STOPPED, m.Stopped(name, replica=replica, force=force))
 
     def scale(self, replicas, name="w", stop=()):
         return self.ask(subjects.SCALE, m.Scale(name, replicas=replicas, stop=tuple(stop)))
+
+    def update(self, name="w", dry_run=False, **spec):
+        route = subjects.TRY_UPDATE if dry_run else subjects.UPDATE
+        return self.ask(route, convert({"name": name} | spec, m.Update))
+
+    def adopt(self, name="w", **adoption):
+        return self.ask(subjects.ADOPT, convert({"name": name} | adoption, m.Adoption))
 
     def explain(self, name="w", replica=None):
         return self.ask(subjects.EXPLAIN, m.ReplicaRef(name, replica=replica))
@@ -93,7 +124,10 @@ class Cell:
         return [(r.shards[0].node, r.state) for r in self.explain(name).replicas]
 
     def read(self, domain, watts, age=0, meter="push", cards_only=False):
-        return self.ask(subjects.DRAW, m.Draws((m.Draw(domain, meter, watts, age, cards_only),)))
+        taken = self.ask(subjects.DRAW, m.Draws((m.Draw(domain, meter, watts, age, cards_only),)))
+        if watts is not None and watts >= 0 and not cards_only and not taken.doubts:
+            self.audit.read(domain, watts, self.now - age, meter)
+        return taken
 
     def domain(self, name):
         (status,) = (d for d in self.ask(subjects.DOMAINS, m.Listing()).items if d.domain == name)
@@ -118,8 +152,7 @@ class Cell:
         for step in [5] * int(seconds // 5) + [seconds % 5]:
             self.now += step
             self.heartbeat()
-            self.engine.tick(self.now)
-            self._collect()
+            self.step(Tick())
 
     def apply(self, **facility):
         self._change(self.facility.applying(convert(PLAIN | facility, m.Facility), self.time()))
@@ -134,6 +167,9 @@ class Cell:
     def label(self, name, **labels):
         self._change(Change(self.facility.revision + 1, labels={name: labels}))
 
+    def limit_messages(self, max_bytes):
+        self.step(Surroundings(max_bytes=max_bytes))
+
     def time(self, later=0):
         return datetime.fromtimestamp(self.now + later, UTC)
 
@@ -143,19 +179,10 @@ class Cell:
         state = State()
         for record in stored:
             state.apply(RECORDS.decode(record))
-        state.set_facility(self.facility.copy(), self.now)
         self.engine = Engine(state, str(len(self.ledger)), self.now, self.now + listening)
-        self._collect()
+        self.step(FacilityChanged(self.facility.copy()))
 
     def _change(self, change):
         self.facility.apply(change)
         self.audit.settings, self.audit.labels = self.facility.settings, self.facility.labels
-        self.engine.set_facility(self.facility.copy(), self.now)
-        self._collect()
-
-    def _collect(self):
-        output = self.engine.take()
-        self.ledger += output.records
-        self.events += output.events
-        if any([self.audit.follow(RECORDS.decode(record)) for record in output.records]):  # noqa: C419
-            self.audit.check_bookings()
+        self.step(FacilityChanged(self.facility.copy()))

@@ -2,7 +2,6 @@
 
 import pytest
 from structlog.testing import capture_logs
-from wattshed_services.allocator.engine.records import RECORDS
 
 from tests.support.cells import LiveCell
 from tests.support.command import command
@@ -12,6 +11,7 @@ from tests.support.load import placement
 from tests.support.waiting import eventually
 from wattshed import Hold, Unavailable, subjects
 from wattshed.messages import WorkloadListing
+from wattshed_services.allocator.engine.model.format1 import RECORDS
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.store.backup import back_up
 from wattshed_services.store.entries import encode

@@ -109,7 +109,7 @@ class Candidate:
     def _keep_warm(self) -> None:
         """The index is ready before it is needed, as the first build of a large one takes seconds.
 
-        A revision that no leader has put in force is left to the next, which corrects meters for it.
+        A revision that was never in force is left to the next leader, to correct meters for it.
         """
         state, newest = self.state, self._facility.state
         if state.facility.revision != newest.revision == state.facility_seen:

@@ -103,7 +103,7 @@ def update(
 
 @on_bus
 def adopt(remote: Remote, file: Annotated[Path, _FILE], output: Output = "table") -> None:
-    """Record workloads that already run, on their exact cards. It also reads `workloads -o json`."""
+    """Record running workloads on their exact cards. It also reads `workloads -o json`."""
     adoptions = _load(file, Adoption, as_adoption)
     listed = [adoption for adoption in adoptions if adoption.uid]
 

@@ -35,7 +35,7 @@ class Needs:
             and (self._takes_all or shape.is_particular or shape.family is not None)
             and not (self.splits.any() or (shape.one_numa_node and hardware.numa_nodes.groups > 1))
         )
-        """Whether `amounts` alone decide: cards are alike, and it takes whole ones or part of one."""
+        """Whether `amounts` alone decide: cards are alike, and no shard takes parts of several."""
         self.wakes_boards = shape.wants_cards and policy.wakes_boards(shape.declared_milliwatts)
         self.own_units: Ints = np.array(
             [self._least_own_units(build, policy) for build in hardware.builds], np.int64

@@ -1,4 +1,4 @@
-"""The arithmetic of `power_cap`'s bounds: the least that a shard adds, and how many can be paid for."""
+"""The bounds of `power_cap`: the least that a shard adds, and how many the caps have room for."""
 
 from typing import NamedTuple
 

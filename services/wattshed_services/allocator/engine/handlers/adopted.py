@@ -1,4 +1,4 @@
-"""Reads an adoption as the record of a workload: its allocations, and the specs to replace them by."""
+"""Reads an adoption as a workload: its allocations, and the specs to replace them by."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -134,7 +134,7 @@ def _take(leader: LeaderState, meter: Meter, draw: Draw) -> str | None:
 def _sample(leader: LeaderState, meter: Meter, draw: Draw, units: int, taken: float) -> None:
     """While shards load or leave, a reading cannot say whose watts it shows.
 
-    So the sample moves only as far as it must, and such a shard is neither hidden nor counted twice.
+    So the sample moves only as far as it must, and no shard is hidden or counted twice.
     """
     power, domain = leader.index.power, leader.index.domains.by_name.get(draw.domain)
     plan, idle = Bracket(0, 0), 0

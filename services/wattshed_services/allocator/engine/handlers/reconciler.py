@@ -19,6 +19,8 @@ from wattshed_services.allocator.engine.scheduler.search import Found
 from wattshed_services.allocator.engine.scheduler.siblings import Siblings
 
 _STEPS_IN_A_SWEEP = 500
+_STEPS_IN_A_MOVE = 4
+"""What a move costs besides its search."""
 _REPLICAS_SCANNED_IN_A_STEP = 25
 _RETRY_SECONDS = 0.5
 _URGENCY = {"lost": 0, "drain": 2, "update": 3}
@@ -68,7 +70,7 @@ def follow_up(leader: LeaderState, workload: WorkloadState, indexes: Collection[
         if move is None:
             break
         found = carry_out(leader, workload, move)
-        steps += found.steps
+        steps += found.steps + _STEPS_IN_A_MOVE
         if found.refusal:
             refusals[move.pending.index] = found.refusal
             hopeless.add(move.template.revision)

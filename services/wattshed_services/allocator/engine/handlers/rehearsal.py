@@ -1,4 +1,4 @@
-"""Plays moves through on a transaction, as controllers that obey at once would, and books nothing."""
+"""Plays moves through on a transaction, as if controllers obeyed at once. It books nothing."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple

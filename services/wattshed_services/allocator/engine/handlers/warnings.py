@@ -87,8 +87,8 @@ def _unlocated(leader: LeaderState) -> Iterator[str]:
         if len(unlabelled):
             names = [index.nodes[number].name for number in unlabelled[:_NAMED].tolist()]
             yield (
-                f"no {level} cap covers {_some(names, len(unlabelled))}, for want of a {level} label; "
-                f"set one with `wattshed label NODE {level}=NAME`"
+                f"no {level} cap covers {_some(names, len(unlabelled))}, for want of a {level} "
+                f"label; set one with `wattshed label NODE {level}=NAME`"
             )
 
 
@@ -122,8 +122,8 @@ def _straddling(leader: LeaderState) -> Iterator[str]:
 def _silent(leader: LeaderState) -> Iterator[str]:
     if leader.suspected:
         yield (
-            "most nodes fell silent at once, so the bus is suspected and none of those is replaced; "
-            "if they are really gone, remove them with `wattshed nodes remove --force`"
+            "most nodes fell silent at once, so the bus is suspected and none of those is "
+            "replaced; if they are really gone, remove them with `wattshed nodes remove --force`"
         )
 
 

@@ -9,7 +9,7 @@ from wattshed_services.allocator.engine.model.meters import Meter, Meters
 
 
 class Above(NamedTuple):
-    """Power units above plan: by `fresh` meters, and with stale ones `kept`. `stale` counts those."""
+    """Power units above plan, by `fresh` meters and with `stale` ones `kept` as well."""
 
     fresh: int = 0
     kept: int = 0

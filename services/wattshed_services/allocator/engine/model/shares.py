@@ -11,8 +11,8 @@ from typing import NamedTuple
 class CardCandidate(NamedTuple):
     """A card that a shard could use, and would `need` so much of were it to use no other.
 
-    `wake` is the power units that touching the card's `board` would add. A `shunned` card is busy or
-    integrated, and is taken only for want of another.
+    `wake` is the power units that touching the card's `board` would add. A `shunned` card is busy
+    or integrated, and is taken only for want of another.
     """
 
     slot: int

@@ -1,4 +1,4 @@
-"""The scheduler's front: room for some replicas of a template, however the hall changes meanwhile."""
+"""Finds room for some replicas of a template, however the hall changes meanwhile."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -124,7 +124,7 @@ class Scheduler:
         return [known[allocation.node] for allocation in allocations if allocation.node in known]
 
     def _still_valid(self, context: Context, layouts: list[Layout], since: int) -> list[Layout]:
-        """Put back on the transaction each replica whose nodes are unchanged and still have room."""
+        """Put back on the transaction each replica whose nodes are unchanged and have room."""
         index, transaction, template = self._index, context.transaction, context.template
         eligible = {g: GroupFilter(context, self._caches, g).eligibility() for g in template.groups}
         by_rank = [eligible[group] for group in specs.groups_by_rank(template)]

@@ -1,0 +1,104 @@
+"""An operator who holds, relabels and edits budgets, slips included, and meters that read."""
+
+import asyncio
+import contextlib
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from tests.simulator.controllers import answered
+from tests.simulator.hall import FACILITY, HELD, METERED, NODES
+from tests.simulator.network import Store
+from tests.support.engine import START
+from wattshed import Hold, Unavailable, subjects
+from wattshed.messages import Confirm, Draw, Draws
+from wattshed_services.store.entries import LostSlot, encode
+from wattshed_services.store.facility import CHANGES, Change, FacilityState, stored_hold
+from wattshed_services.store.journal import Journal
+
+_CREATED = datetime.fromtimestamp(START, UTC)
+_IMPOSSIBLE_WATTS = 12e6
+
+
+class Operator:
+    """Writes the facility's journal as the facility service does, and has each change confirmed."""
+
+    def __init__(self, cell, rng):
+        self.cell, self.rng = cell, rng
+        self.state = FacilityState()
+        self._journal = Journal(Store(cell.facility, cell.network), CHANGES, "operator")
+
+    async def store(self, **fields):
+        change, seen = Change(self.state.revision + 1, **fields), []
+        while True:
+            # The leader writes here too, when it mends the journal.
+            await answered(self._journal.catch_up, seen.append, seen.clear)
+            with contextlib.suppress(LostSlot):
+                if not any(other.revision == change.revision for other in seen):
+                    await self._journal.append([encode(change)])
+                break
+        self.state.apply(change)
+
+    async def change(self, **fields):
+        await self.store(**fields)
+        while True:
+            try:
+                await self.cell.request(subjects.CONFIRM, Confirm(self.state.revision))
+            except Unavailable:
+                await asyncio.sleep(0.3)
+            else:
+                return self.cell.witness.told_confirmed(self.state.revision)
+
+    async def work(self, until):
+        rng, clock = self.rng, asyncio.get_running_loop().time
+        acts = {self._read: 7, self._hold: 6, self._relabel: 2, self._rebudget: 2, self._retune: 1}
+        metered = rng.sample(list(METERED), 3)
+        while clock() < until:
+            await asyncio.sleep(rng.uniform(0, 2.5))
+            (act,) = rng.choices(list(acts), list(acts.values()))
+            await (act(metered) if act == self._read else act())
+
+    async def _read(self, domains):
+        rng, sent = self.rng, asyncio.get_running_loop().time()
+        true = [Draw(name, "m", round(METERED[name] * rng.uniform(0.2, 1))) for name in domains]
+        false = [Draw(rng.choice(domains), "m", _IMPOSSIBLE_WATTS)] if rng.random() < 0.2 else []
+        with contextlib.suppress(Unavailable):
+            taken = await self.cell.request(subjects.DRAW, Draws((*true, *false)), timeout=0.5)
+            unknown = [doubt.position for doubt in taken.doubts if not doubt.counted]
+            assert unknown == [len(true)] * len(false), "a reading was misjudged"
+            self.cell.witness.told_read(true, sent)
+
+    async def _hold(self):
+        domain = self.rng.choice(HELD)
+        if len(self.state.holds) > 1 or domain in self.state.holds:
+            return await self.change(lifted=(next(iter(self.state.holds)),))
+        hold = Hold(domain, drain=self.rng.random() < 0.6)
+        if self.rng.random() < 0.3:
+            await answered(self.cell.request, subjects.PREVIEW, hold)
+        return await self.change(held=(stored_hold(hold, domain, "operator", _CREATED),))
+
+    async def _relabel(self):
+        """A slip that is mended at once, or a change that stays."""
+        rng, node = self.rng, self.rng.choice(NODES)
+        labels = rng.choice(
+            [{"rack": rng.choice(["r0", "r1", "rl"])}, {"base_watts": "4000"}, {"pdu": "p1,p2"}]
+        )
+        await self.change(labels={node: labels})
+        if rng.random() < 0.7:
+            await self.change(labels={node: dict.fromkeys(labels, "")})
+
+    async def _rebudget(self):
+        rng, before = self.rng, self.state.settings
+        domain = rng.choice(list(FACILITY.budgets))
+        edit = rng.choice([{"other_watts": 3_000}, {"cap_watts": rng.randrange(4_000, 15_000)}])
+        budgets = before.budgets | {domain: replace(FACILITY.budgets[domain], **edit)}
+        if rng.random() < 0.2:
+            del budgets[domain]
+        await self.change(settings=replace(before, budgets=budgets))
+        if rng.random() < 0.7:
+            await self.change(settings=before)
+
+    async def _retune(self):
+        rng = self.rng
+        edit = {"margin": rng.choice([0, 0.1, 0.25]), "declared_floor": rng.choice([0.1, 0.5, 1])}
+        await self.change(settings=replace(self.state.settings, **edit))

@@ -1,0 +1,63 @@
+"""Faults of processes, the network, the store and the hosts."""
+
+import asyncio
+
+from tests.simulator.hall import NODES, SLICED, sliced_host
+from wattshed_services.allocator.work import Room
+
+
+async def weather(cell, rng, until):
+    """One fault after another. Each ends by itself, and all by `until`."""
+    clock = asyncio.get_running_loop().time
+
+    async def passing(most_seconds):
+        await asyncio.sleep(max(0, min(rng.uniform(0.5, most_seconds), until - clock())))
+
+    async def crash(allocator):
+        cell.crash(allocator)
+        await passing(3)
+        cell.start_allocator()
+
+    async def stop(allocator):
+        allocator.task.cancel()
+        cell.allocators.remove(allocator)
+        cell.start_allocator()
+
+    async def freeze(allocator):
+        allocator.frozen = True
+        await passing(8)
+        allocator.thaw()
+
+    async def partition(allocator):
+        allocator.cut_off = True
+        await passing(8)
+        allocator.cut_off = False
+
+    async def outage(_):
+        cell.network.down = True
+        await passing(4)
+        cell.network.down = False
+
+    async def shortage(_):
+        cell.room = Room("short", "short", wants_snapshot=True)
+        await passing(4)
+        cell.room = Room()
+
+    async def loss(_):
+        """Only a running leader can make up for it, so no other fault comes until it has."""
+        cell.network.faultiness = 0
+        await asyncio.sleep(9)  # for stray messages, and for a takeover that is under way
+        if len(cell.leaders) == 1:
+            rng.choice([cell.ledger, cell.facility]).lose_the_start(rng)
+            await asyncio.sleep(9)
+
+    while clock() < until:
+        await passing(3)
+        if rng.random() < 0.3:
+            cell.inventories[SLICED] = sliced_host(rng.choice([0, 2, 3]))
+        cell.network.faultiness = rng.choice([0, 0.01, 0.05])
+        cell.silent ^= {rng.choice(NODES)} if len(cell.silent) < 2 else {min(cell.silent)}
+        fault = rng.choice([crash, stop, freeze, freeze, partition, outage, shortage, loss])
+        cell.witness.counts[fault.__name__] += 1
+        await fault(rng.choice(cell.leaders or cell.allocators))
+    cell.network.faultiness = 0
