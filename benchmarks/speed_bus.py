@@ -29,7 +29,7 @@ def run() -> list[str]:
 
     return judge(
         [
-            ratio("placements, to a bare echo", "quiet", "echo", "{:,.0f}/s", at_least=0.1),
+            ratio("placements, to a bare echo", "quiet", "echo", "{:,.0f}/s", at_least=0.16),
             ratio(
                 "one placement, to an echo and an append", "one", "floor", "{:,.0f} µs", at_most=3
             ),

@@ -41,7 +41,7 @@ async def _run() -> list[str]:
         async with Client(cell.server.url, timeout=60) as client:
             started = time.perf_counter()
             listed = len(await client.workloads())
-            report.console.print(f"Listed {listed:,} in {time.perf_counter() - started:.1f} s")
+            listing = time.perf_counter() - started
         old = await _start_seconds(cell, allocator)
     most, early, late = max(memory), memory[STAGES // 3], memory[-1]
     return judge(
@@ -60,6 +60,13 @@ async def _run() -> list[str]:
                 f"{young:.1f} s",
                 old / young,
                 at_most=2,
+            ),
+            Ratio(
+                f"a listing of {listed:,}, to a start from their ledger",
+                f"{listing:.1f} s",
+                f"{young:.1f} s",
+                listing / young,
+                at_most=1,
             ),
         ]
     )

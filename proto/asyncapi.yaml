@@ -36,6 +36,22 @@ channels:
     messages:
       Adoption:
         $ref: '#/components/messages/Adoption'
+  workload_update:
+    address: '{prefix}.v1.workload.update'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      Update:
+        $ref: '#/components/messages/Update'
+  workload_dry_run_update:
+    address: '{prefix}.v1.workload.dry_run_update'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      Update:
+        $ref: '#/components/messages/Update'
   workload_scale:
     address: '{prefix}.v1.workload.scale'
     parameters:
@@ -50,8 +66,8 @@ channels:
       prefix:
         $ref: '#/components/parameters/prefix'
     messages:
-      ReplicaRef:
-        $ref: '#/components/messages/ReplicaRef'
+      Ready:
+        $ref: '#/components/messages/Ready'
   workload_stopped:
     address: '{prefix}.v1.workload.stopped'
     parameters:
@@ -66,8 +82,8 @@ channels:
       prefix:
         $ref: '#/components/parameters/prefix'
     messages:
-      ReplicaRef:
-        $ref: '#/components/messages/ReplicaRef'
+      Replace:
+        $ref: '#/components/messages/Replace'
   workload_renew:
     address: '{prefix}.v1.workload.renew'
     parameters:
@@ -310,6 +326,8 @@ channels:
         $ref: '#/components/messages/Removed'
       Pushed:
         $ref: '#/components/messages/Pushed'
+      Taken:
+        $ref: '#/components/messages/Taken'
       MeterStatusPage:
         $ref: '#/components/messages/MeterStatusPage'
       Receipt:
@@ -356,6 +374,32 @@ operations:
     summary: Record what already runs.
     channel:
       $ref: '#/channels/workload_adopt'
+    tags:
+    - name: allocator
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Decision'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  workload_update:
+    action: receive
+    summary: Roll a workload to a new spec.
+    channel:
+      $ref: '#/channels/workload_update'
+    tags:
+    - name: allocator
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Decision'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  workload_dry_run_update:
+    action: receive
+    summary: What an update would do.
+    channel:
+      $ref: '#/channels/workload_dry_run_update'
     tags:
     - name: allocator
     reply:
@@ -556,7 +600,7 @@ operations:
       channel:
         $ref: '#/channels/inbox'
       messages:
-      - $ref: '#/channels/inbox/messages/Pushed'
+      - $ref: '#/channels/inbox/messages/Taken'
       - $ref: '#/channels/inbox/messages/ErrorReply'
   meter_list:
     action: receive
@@ -794,6 +838,15 @@ components:
           gpu_shares: 0.25
           lease: 10m
           request_id: 5f0c2a9e
+      - payload:
+          name: train
+          groups:
+          - name: launcher
+            cpus: 4
+          - name: workers
+            shards: 2
+            gpus: 8
+          move: shard
     Decision:
       name: Decision
       traits:
@@ -853,6 +906,20 @@ components:
           - id: cuda1
             share: 0.5
           watts: 900
+    Update:
+      name: Update
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Update'
+      examples:
+      - payload:
+          name: llama
+          gpus: 2
+          cpus: 16
+          memory: 128GiB
+          max_moving: 2
+          request_id: 9d41b7c0
     Scale:
       name: Scale
       traits:
@@ -863,19 +930,19 @@ components:
       - payload:
           name: llama
           replicas: 3
-    ReplicaRef:
-      name: ReplicaRef
+    Ready:
+      name: Ready
       traits:
       - $ref: '#/components/messageTraits/traced'
       payload:
-        $ref: '#/components/schemas/ReplicaRef'
+        $ref: '#/components/schemas/Ready'
       examples:
       - payload:
           name: llama
       - payload:
           name: llama
-          uid: 7c1e04b9a2d35f68e0aa
           replica: 7c1e04b9a2d3-0
+          brief: true
     Stopped:
       name: Stopped
       traits:
@@ -885,6 +952,16 @@ components:
       examples:
       - payload:
           name: llama
+    Replace:
+      name: Replace
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Replace'
+      examples:
+      - payload:
+          name: llama
+          request_id: 61aa03e5
     WorkloadRef:
       name: WorkloadRef
       traits:
@@ -904,6 +981,19 @@ components:
       - payload:
           workload: llama
           released: true
+    ReplicaRef:
+      name: ReplicaRef
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/ReplicaRef'
+      examples:
+      - payload:
+          name: llama
+      - payload:
+          name: llama
+          uid: 7c1e04b9a2d35f68e0aa
+          replica: 7c1e04b9a2d3-0
     WorkloadListing:
       name: WorkloadListing
       traits:
@@ -1125,6 +1215,21 @@ components:
             meter: push
             watts: 4100
             age_seconds: 2.2
+    Taken:
+      name: Taken
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Taken'
+      examples:
+      - payload:
+          counted: true
+      - payload:
+          counted: true
+          doubts:
+          - position: 0
+            warning: the meter on rack:R1 matches no node
+            counted: true
     MeterStatusPage:
       name: MeterStatusPage
       traits:
@@ -1414,7 +1519,7 @@ components:
   schemas:
     Workload:
       title: Workload
-      description: Replicas of one or more shards, each shard on its own node. Resources are per shard.
+      description: Replicas of one or more shards. Resources are per shard, here or in each of the `groups`.
       type: object
       properties:
         name:
@@ -1532,6 +1637,99 @@ components:
           - type: string
           - type: 'null'
           default: null
+        groups:
+          type: array
+          items:
+            $ref: '#/components/schemas/ShardGroup'
+          default: []
+        shards_per_node:
+          type: integer
+          default: 1
+        move:
+          enum:
+          - replica
+          - shard
+          default: replica
+        keep_replicas:
+          type: boolean
+          default: false
+      required:
+      - name
+      additionalProperties: false
+    ShardGroup:
+      title: ShardGroup
+      description: The like shards of a gang that has several kinds, such as its launcher or its workers.
+      type: object
+      properties:
+        name:
+          type: string
+        shards:
+          type: integer
+          default: 1
+        gpus:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        gpu_shares:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        gpu_memory:
+          anyOf:
+          - type: integer
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        mig:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        cpus:
+          type: number
+          default: 0
+        memory:
+          anyOf:
+          - type: integer
+          - type: number
+          - type: string
+          default: 0
+        watts:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        gpu_models:
+          type: array
+          items:
+            type: string
+          default: []
+        mix_models:
+          type: boolean
+          default: false
+        strategy:
+          enum:
+          - evenly
+          - fill
+          default: evenly
+        allow_fragments:
+          type: boolean
+          default: false
+        affinity:
+          enum:
+          - interleaved
+          - prefer_single_node
+          - single_node
+          default: prefer_single_node
+        selector:
+          type: object
+          additionalProperties:
+            type: string
+          default: {}
       required:
       - name
       additionalProperties: false
@@ -1540,7 +1738,13 @@ components:
       description: 'A workload as it now stands, or the refusal of what was asked for it.
 
 
-        `explain` also gives `blocked`: why a replacement that is due has no place yet.'
+        `spec` is what `place` or `update` would take for it. Of the `wanted` replicas, so many are
+
+        `ready`, and so many `degraded`. `explain` and `update` also give `blocked`: why a replacement
+
+        that is due has no place yet. A `partial` decision lists only the replicas that have changed,
+
+        and the ids of those that are `gone`. `released` marks the last that is told of a workload.'
       type: object
       properties:
         workload:
@@ -1582,13 +1786,46 @@ components:
           items:
             $ref: '#/components/schemas/Rejection'
           default: []
+        spec:
+          anyOf:
+          - type: object
+          - type: 'null'
+          default: null
+        wanted:
+          type: integer
+          default: 0
+        ready:
+          type: integer
+          default: 0
+        degraded:
+          type: integer
+          default: 0
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+        partial:
+          type: boolean
+          default: false
+        gone:
+          type: array
+          items:
+            type: string
+          default: []
+        released:
+          type: boolean
+          default: false
       required:
       - workload
       - uid
       - accepted
     Replica:
       title: Replica
-      description: '`degraded`: a card of it is unhealthy or gone, or a node of it is lost.'
+      description: '`degraded`: a card of it is unhealthy or gone, or a node of it is lost.
+
+
+        An `outdated` replica has a spec from before an update, and is to be replaced.'
       type: object
       properties:
         id:
@@ -1616,6 +1853,9 @@ components:
           items:
             $ref: '#/components/schemas/Rejection'
           default: []
+        outdated:
+          type: boolean
+          default: false
       required:
       - id
       - state
@@ -1626,7 +1866,9 @@ components:
 
         `env_by_index` can be used in place of `env`, for programs that take no UUID. It is null where
 
-        an index might name another card.'
+        an index might name another card. A `kept` shard runs already, as part of the replica that
+
+        this one replaces.'
       type: object
       properties:
         rank:
@@ -1668,6 +1910,14 @@ components:
               type: string
           - type: 'null'
           default: null
+        group:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        kept:
+          type: boolean
+          default: false
       required:
       - rank
       - node
@@ -1697,7 +1947,10 @@ components:
       - vendor
     Rejection:
       title: Rejection
-      description: Why some nodes were passed over, or why a replica failed as a whole.
+      description: 'Why some nodes were passed over, or why a replica failed as a whole.
+
+
+        Of a whole that did not fit, there was `room_for` so many of the `wanted` replicas or shards.'
       type: object
       properties:
         reason:
@@ -1710,6 +1963,16 @@ components:
           type: integer
         message:
           type: string
+        room_for:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        wanted:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
       required:
       - reason
       - domain
@@ -1717,7 +1980,12 @@ components:
       - message
     Adoption:
       title: Adoption
-      description: 'A workload that already runs: one shard by `node` and `gpus`, or many by `replicas`.'
+      description: 'A workload that already runs: one shard by `node` and `gpus`, or many by `replicas`.
+
+
+        Replacements are placed by `spec`, or else like the replica that they replace. With a `uid`,
+
+        it is a workload that Wattshed once placed, and a paused cell takes it over an older record.'
       type: object
       properties:
         name:
@@ -1769,6 +2037,16 @@ components:
           - type: string
           - type: 'null'
           default: null
+        uid:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        spec:
+          anyOf:
+          - $ref: '#/components/schemas/Update'
+          - type: 'null'
+          default: null
       required:
       - name
       additionalProperties: false
@@ -1789,18 +2067,41 @@ components:
       additionalProperties: false
     AdoptedReplica:
       title: AdoptedReplica
+      description: All but `shards` are for a replica that Wattshed once placed, and keep it as it was.
       type: object
       properties:
         shards:
           type: array
           items:
             $ref: '#/components/schemas/AdoptedShard'
+        id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        state:
+          enum:
+          - placed
+          - ready
+          - stopping
+          default: ready
+        replaces:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        outdated:
+          type: boolean
+          default: false
       required:
       - shards
       additionalProperties: false
     AdoptedShard:
       title: AdoptedShard
-      description: Where a shard runs. A card is its id or its `cuda0`-style name.
+      description: 'Where a shard runs. A card is its id or its `cuda0`-style name.
+
+
+        `cpus`, `memory` and `watts` are for a shard that differs from the adoption''s own.'
       type: object
       properties:
         node:
@@ -1817,8 +2118,176 @@ components:
             - type: string
             - $ref: '#/components/schemas/AdoptedCard'
           default: []
+        cpus:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        memory:
+          anyOf:
+          - type: integer
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        watts:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
       required:
       - node
+      additionalProperties: false
+    Update:
+      title: Update
+      description: 'A placed workload''s whole new spec. Without `replicas` or `owner`, those stay as
+        they are.
+
+
+        With a `uid`, it does nothing to a namesake. A repeat with the same `request_id` does nothing.'
+      type: object
+      properties:
+        name:
+          type: string
+        shards:
+          type: integer
+          default: 1
+        gpus:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        gpu_shares:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        gpu_memory:
+          anyOf:
+          - type: integer
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        mig:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        cpus:
+          type: number
+          default: 0
+        memory:
+          anyOf:
+          - type: integer
+          - type: number
+          - type: string
+          default: 0
+        watts:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        gpu_models:
+          type: array
+          items:
+            type: string
+          default: []
+        mix_models:
+          type: boolean
+          default: false
+        strategy:
+          enum:
+          - evenly
+          - fill
+          default: evenly
+        allow_fragments:
+          type: boolean
+          default: false
+        affinity:
+          enum:
+          - interleaved
+          - prefer_single_node
+          - single_node
+          default: prefer_single_node
+        selector:
+          type: object
+          additionalProperties:
+            type: string
+          default: {}
+        spread:
+          enum:
+          - none
+          - prefer
+          - strict
+          default: prefer
+        keep_within:
+          anyOf:
+          - enum:
+            - pdu
+            - rack
+            - room
+            - row
+            - site
+          - type: 'null'
+          default: null
+        max_moving:
+          type: integer
+          default: 1
+        break_first:
+          type: boolean
+          default: false
+        owner:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        lease:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        on_expiry:
+          enum:
+          - keep
+          - release
+          default: keep
+        request_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        groups:
+          type: array
+          items:
+            $ref: '#/components/schemas/ShardGroup'
+          default: []
+        shards_per_node:
+          type: integer
+          default: 1
+        move:
+          enum:
+          - replica
+          - shard
+          default: replica
+        keep_replicas:
+          type: boolean
+          default: false
+        replicas:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        uid:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - name
       additionalProperties: false
     Scale:
       title: Scale
@@ -1843,9 +2312,10 @@ components:
       - name
       - replicas
       additionalProperties: false
-    ReplicaRef:
-      title: ReplicaRef
-      description: One replica of a workload; with none named, those that the request can apply to.
+    Ready:
+      title: Ready
+      description: With `brief`, the answer is `partial`, and costs the same however large the workload
+        is.
       type: object
       properties:
         name:
@@ -1860,6 +2330,9 @@ components:
           - type: string
           - type: 'null'
           default: null
+        brief:
+          type: boolean
+          default: false
       required:
       - name
       additionalProperties: false
@@ -1883,6 +2356,34 @@ components:
         force:
           type: boolean
           default: false
+        brief:
+          type: boolean
+          default: false
+      required:
+      - name
+      additionalProperties: false
+    Replace:
+      title: Replace
+      description: With no replica named, the oldest. A repeat with the same `request_id` moves no other.
+      type: object
+      properties:
+        name:
+          type: string
+        uid:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        replica:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        request_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
       required:
       - name
       additionalProperties: false
@@ -1913,6 +2414,26 @@ components:
       required:
       - workload
       - released
+    ReplicaRef:
+      title: ReplicaRef
+      description: One replica of a workload; with none named, those that the request can apply to.
+      type: object
+      properties:
+        name:
+          type: string
+        uid:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        replica:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - name
+      additionalProperties: false
     WorkloadListing:
       title: WorkloadListing
       description: A paused cell lists only `while_paused`, so that no controller acts on what may be
@@ -1996,27 +2517,15 @@ components:
       - items
     Event:
       title: Event
-      description: '`kind` is also the end of the subject, and more kinds may be added.
-
-
-        - `workload.placed`, `.refused`, `.changed`, `.released`, with the `decision`
-
-        - `node.joined`, `.changed`, `.lost`, `.back`, `.removed`, `.conflict`, with `node:NAME`
-
-        - `meter.stale`, `.fresh`, `.removed`, with the `domain` and the `meter`
-
-        - `facility.applied`, `.held`, `.released`, `.labelled`
-
-        - `cell.resumed`
-
-        - `beat`, which only repeats the last `number`
-
-
-        An allocator numbers its events from 1 in each `epoch`, so a listener can tell that it missed
-
-        one. Facility''s events have neither, nor have those of a paused cell. `ledger` is an id that
-
-        changes when the cell is restored or wiped.'
+      description: "`kind` is also the end of the subject, and more kinds may be added.\n\n- `workload.placed`,\
+        \ `.refused`, `.changed`, `.released`, with the `decision`\n- `replica.changed`, with a partial\
+        \ decision as its `change`. A large workload sends these,\n  and soon after one `workload.changed`\
+        \ that only `repeats` them\n- `node.joined`, `.changed`, `.lost`, `.back`, `.removed`, `.conflict`,\
+        \ with `node:NAME`\n- `meter.stale`, `.fresh`, `.removed`, with the `domain` and the `meter`\n\
+        - `facility.applied`, `.held`, `.released`, `.labelled`\n- `cell.resumed`\n- `beat`, which only\
+        \ repeats the last `number`\n\nAn allocator numbers its events from 1 in each `epoch`, so a listener\
+        \ can tell that it missed\none. Facility's events have neither, nor have those of a paused cell.\
+        \ `ledger` is an id that\nchanges when the cell is restored or wiped."
       type: object
       properties:
         kind:
@@ -2061,6 +2570,14 @@ components:
           - type: string
           - type: 'null'
           default: null
+        change:
+          anyOf:
+          - $ref: '#/components/schemas/Decision'
+          - type: 'null'
+          default: null
+        repeats:
+          type: boolean
+          default: false
       required:
       - kind
       - time
@@ -2448,6 +2965,11 @@ components:
       properties:
         counted:
           type: boolean
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
       required:
       - counted
     Draws:
@@ -2500,6 +3022,40 @@ components:
       - domain
       - meter
       - watts
+    Taken:
+      title: Taken
+      description: The answer to a batch. `counted` is false if a limit on meters kept one of it out.
+      type: object
+      properties:
+        counted:
+          type: boolean
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+        doubts:
+          type: array
+          items:
+            $ref: '#/components/schemas/Doubt'
+          default: []
+      required:
+      - counted
+    Doubt:
+      title: Doubt
+      description: What is amiss with the reading at this `position` of a batch.
+      type: object
+      properties:
+        position:
+          type: integer
+        warning:
+          type: string
+        counted:
+          type: boolean
+      required:
+      - position
+      - warning
+      - counted
     MeterStatusPage:
       title: MeterStatusPage
       description: '`next` is null on the last page.'
@@ -2523,7 +3079,12 @@ components:
       - items
     MeterStatus:
       title: MeterStatus
-      description: '`watts` is the last known reading, and `error` why a later one is unknown.'
+      description: '`watts` is the last known reading, and `error` why a later one is unknown.
+
+
+        `excess_watts` is this meter''s own peak above the plan. What counts against caps is its
+
+        domain''s `counted_excess_watts`, and `note` says why the two differ.'
       type: object
       properties:
         domain:
@@ -2547,6 +3108,14 @@ components:
           type: boolean
           default: false
         error:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        counted_excess_watts:
+          type: number
+          default: 0
+        note:
           anyOf:
           - type: string
           - type: 'null'
@@ -2641,6 +3210,9 @@ components:
           items:
             $ref: '#/components/schemas/Hold'
           default: []
+        declared_floor:
+          type: number
+          default: 0.1
         request_id:
           anyOf:
           - type: string
@@ -2746,6 +3318,11 @@ components:
         more_changes:
           type: integer
           default: 0
+        caused:
+          type: array
+          items:
+            type: string
+          default: []
       required:
       - revision
       - confirmed
@@ -2887,6 +3464,9 @@ components:
           items:
             $ref: '#/components/schemas/Hold'
           default: []
+        declared_floor:
+          type: number
+          default: 0.1
       required: []
       additionalProperties: false
     Export:

@@ -5,6 +5,11 @@
 Workload:
   - {name: llama, replicas: 2, gpus: 4, cpus: 16, memory: 128GiB, gpu_models: [H100], owner: serving}
   - {name: notebook, gpu_shares: 0.25, lease: 10m, request_id: 5f0c2a9e}
+  - name: train
+    groups: [{name: launcher, cpus: 4}, {name: workers, shards: 2, gpus: 8}]
+    move: shard
+Update:
+  - {name: llama, gpus: 2, cpus: 16, memory: 128GiB, max_moving: 2, request_id: 9d41b7c0}
 Adoption:
   - {name: legacy, node: n9, gpus: [cuda0, {id: cuda1, share: 0.5}], watts: 900}
 Scale:
@@ -12,6 +17,11 @@ Scale:
 ReplicaRef:
   - {name: llama}
   - {name: llama, uid: 7c1e04b9a2d35f68e0aa, replica: 7c1e04b9a2d3-0}
+Ready:
+  - {name: llama}
+  - {name: llama, replica: 7c1e04b9a2d3-0, brief: true}
+Replace:
+  - {name: llama, request_id: 61aa03e5}
 Stopped:
   - {name: llama}
 WorkloadRef:
@@ -124,6 +134,10 @@ NodeRef:
   - {node: n9, force: true}
 MeterRef:
   - {domain: "node:n1", meter: push}
+Taken:
+  - {counted: true}
+  - counted: true
+    doubts: [{position: 0, warning: "the meter on rack:R1 matches no node", counted: true}]
 Removed:
   - {removed: true}
 

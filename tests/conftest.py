@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from tests.support.processes import WATTSHED, NatsServer, Process
 from wattshed import BusOptions, Client
 from wattshed._transport.bus import Bus
-from wattshed_services.runtime.service import stop
+from wattshed_services.runtime.tasks import stop
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]

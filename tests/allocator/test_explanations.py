@@ -1,6 +1,8 @@
 import pytest
 
 from tests.support.engine import Cell, caps, cards, node, nodes_of, reasons_of
+from wattshed import subjects
+from wattshed.messages import Confirm
 from wattshed_services.allocator.engine.scheduler import search
 
 
@@ -138,3 +140,29 @@ def test_what_silently_defeats_a_cap_is_warned_of():
         "rack:r1 is in several rows (row:w, row:x)",
     ]
     assert cell.warnings()[0].endswith("did you mean rack:r1?")
+
+
+def test_a_refusal_leads_with_what_turned_down_a_node_that_has_room():
+    cell = Cell(node("small", 1), node("large", rack="r"), budgets=caps(rack_r=2_000))
+    assert [reason for reason, _, _ in reasons_of(cell.place(gpus=8))] == ["power_cap", "gpu"]
+
+
+def test_a_refusal_gives_its_room_as_numbers_and_no_tentative_state_as_fact():
+    first, *others = sorted(
+        Cell(node("a")).place(cpus=48, replicas=64).rejections, key=lambda r: r.room_for is None
+    )
+    assert (first.room_for, first.wanted) == (1, 64)
+    assert [other.message for other in others] == [
+        "needs 48 cpus; a would have 16 free after this request's earlier shards"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("rack", "warning"),
+    [("typo", "a is no longer under the cap of rack:r"), ("s", "put rack:s 500 W over its limit")],
+)
+def test_a_label_that_defeats_or_overloads_a_cap_is_warned_of_in_its_receipt(rack, warning):
+    cell = Cell(node("a", rack="r"), node("b", rack="s"), budgets=caps(rack_r=9e3, rack_s=1_500))
+    cell.label("a", rack=rack)
+    (caused,) = cell.ask(subjects.CONFIRM, Confirm(cell.facility.revision)).caused
+    assert warning in caused

@@ -15,7 +15,7 @@ from wattshed import Unavailable, Workload, subjects
 from wattshed._transport import traces
 from wattshed_services.allocator import term
 from wattshed_services.allocator.service import Allocator
-from wattshed_services.runtime.service import stop
+from wattshed_services.runtime.tasks import stop
 
 PROCESS = "process wattshed.v1.workload.place"
 

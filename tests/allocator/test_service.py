@@ -11,7 +11,7 @@ from wattshed import WattshedError, subjects
 from wattshed_services.allocator import ledger, term
 from wattshed_services.allocator.engine.engine import HANDLERS
 from wattshed_services.allocator.service import Allocator
-from wattshed_services.runtime.service import stop
+from wattshed_services.runtime.tasks import stop
 from wattshed_services.store.entries import FORMAT, Entry, Unreadable, encode
 from wattshed_services.store.jetstream import LEDGER, JetStreamStore
 

@@ -6,9 +6,9 @@ from wattshed import InvalidRequest
 from wattshed._input.strict import convert
 from wattshed.messages import Card
 from wattshed_services.discovery.config import Config, load_config
+from wattshed_services.discovery.device_registry import DeviceRegistry
 from wattshed_services.discovery.dividing import divide
 from wattshed_services.discovery.machine import Machine
-from wattshed_services.discovery.roster import Roster
 
 GIB = 1 << 30
 MACHINE = Machine(tuple(range(8)), 8000, 65 * GIB)
@@ -29,7 +29,7 @@ def divided(tmp_path):
     def divided(text, cards=CARDS, machine=MACHINE, suffix=".toml"):
         path = tmp_path / f"host{suffix}"
         path.write_text(text)
-        return divide(load_config(path), "n1", machine, cards, Roster().with_cards(cards))
+        return divide(load_config(path), "n1", machine, cards, DeviceRegistry().with_cards(cards))
 
     return divided
 
@@ -161,7 +161,9 @@ def auto_split(agents):
 def test_auto_split_gives_everything_once_in_even_runs(order, count, agents, cores):
     cards = [Card(f"cuda{i}") for i in order if i < count]
     machine = Machine(tuple(range(cores)), cores * 1000, GIB + cores)
-    split = divide(auto_split(agents), "n1", machine, cards, Roster().with_cards(cards)).agents
+    split = divide(
+        auto_split(agents), "n1", machine, cards, DeviceRegistry().with_cards(cards)
+    ).agents
     assert [card.id for a in split for card in a.gpus] == [f"cuda{i}" for i in range(count)]
     assert tuple(core for agent in split for core in agent.cores) == machine.cores
     assert sum(agent.memory_bytes for agent in split) == machine.memory_bytes
@@ -172,11 +174,11 @@ def test_auto_split_gives_everything_once_in_even_runs(order, count, agents, cor
 
 @given(st.lists(st.sets(st.integers(0, 11)), min_size=2, max_size=6), st.integers(1, 4))
 def test_no_coming_or_going_of_cards_moves_another(scans, agents):
-    roster, first_owner = Roster(), {}
+    registry, first_owner = DeviceRegistry(), {}
     for present in scans:
         cards = [Card(f"cuda{i}") for i in present]
-        division = divide(auto_split(agents), "n1", MACHINE, cards, roster.with_cards(cards))
-        roster = division.roster
+        division = divide(auto_split(agents), "n1", MACHINE, cards, registry.with_cards(cards))
+        registry = division.registry
         owned = [(card.id, agent.id) for agent in division.agents for card in agent.gpus]
         assert sorted(card for card, _ in owned) == sorted(card.id for card in cards)
         assert all(first_owner.setdefault(card, agent) == agent for card, agent in owned)

@@ -7,11 +7,11 @@ from structlog.testing import capture_logs
 from tests.support.hardware import rocm_json, smi_card, smi_mig, smi_xml
 from tests.support.waiting import eventually
 from wattshed import InvalidRequest
-from wattshed_services.discovery import sight
+from wattshed_services.discovery import host_scan
 from wattshed_services.discovery.host import Host
 from wattshed_services.discovery.machine import Machine
 from wattshed_services.hardware.gpus import ScanFailed, Scanner, parse_gpus
-from wattshed_services.runtime.service import stop
+from wattshed_services.runtime.tasks import stop
 
 AUTO_SPLIT = """
 resource.allocation-mode = "auto-split"
@@ -60,7 +60,7 @@ class Rig:
 @pytest.fixture
 def rig(tmp_path, monkeypatch):
     rig = Rig(tmp_path)
-    monkeypatch.setattr(sight, "this_machine", lambda: rig.machine)
+    monkeypatch.setattr(host_scan, "this_machine", lambda: rig.machine)
     return rig
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.hardware import rocm_json
 from wattshed_services.discovery.cards import grantable
-from wattshed_services.discovery.roster import Roster
+from wattshed_services.discovery.device_registry import DeviceRegistry
 from wattshed_services.hardware.gpus import parse_gpus
 from wattshed_services.telemetry.meters.cards import watts_of
 from wattshed_services.telemetry.meters.values import NoReading
@@ -51,7 +51,7 @@ either_tool = pytest.mark.parametrize("tool", [rocm_smi, amd_smi])
 
 def cards_of(text):
     gpus = parse_gpus(text)
-    return list(grantable(gpus, Roster().with_gpus(gpus)))
+    return list(grantable(gpus, DeviceRegistry().with_gpus(gpus)))
 
 
 def boards_of(text):

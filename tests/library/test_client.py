@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 from wattshed import Client, InvalidRequest, Unavailable, subjects
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.discovery.service import prepare
-from wattshed_services.runtime.service import stop
+from wattshed_services.runtime.tasks import stop
 
 
 class Cell:

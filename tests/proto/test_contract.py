@@ -89,6 +89,7 @@ def test_the_public_names_are_these():
     requests = (
         "AdoptedCard AdoptedReplica AdoptedShard Adoption Budget Facility Hold Reading Workload"
     )
+    requests += " ShardGroup Update"
     decisions = "Decision Event GrantedCard Receipt Rejection Replica Shard"
     listings = "DomainStatus FacilityStatus HoldPreview MeterStatus NodeStatus"
     public = " ".join((clients, errors, requests, decisions, listings)).split()

@@ -7,7 +7,7 @@ NODES = [f"n{i}" for i in range(6)]
 SLICED = "n5"
 PROFILE = "2g.20gb"
 HELD = ["rack:r0", "rack:r1", "rack:r2", "pdu:p1", "node:n0", "node:n3", "node:n4"]
-METERED = {"row:w": 13_000, "pdu:p1": 5_000, "pdu:p2": 4_000, "node:n0": 2_500, "node:n3": 2_500}
+METERED = {"row:w": 13_000, "pdu:p0": 6_000, "pdu:p1": 4_000, "node:n0": 2_500, "node:n3": 2_500}
 METERED |= {f"rack:r{i}": 5_000 for i in range(3)}
 """The most that each meter reads, when it is right."""
 
@@ -18,6 +18,7 @@ FACILITY = Facility(
     replace_after=2,
     budgets={
         **{f"rack:r{i}": Budget(5_500, other_watts=100) for i in range(3)},
+        "pdu:p0": Budget(6_000),
         "pdu:p1": Budget(7_000),
         "row:w": Budget(14_000),
     },

@@ -60,7 +60,7 @@ class Operator:
 
     async def _read(self, domains):
         rng, sent = self.rng, asyncio.get_running_loop().time()
-        true = [Draw(name, "m", round(METERED[name] * rng.uniform(0.2, 1))) for name in domains]
+        true = [Draw(name, "m", round(METERED[name] * rng.uniform(0.05, 1))) for name in domains]
         false = [Draw(rng.choice(domains), "m", _IMPOSSIBLE_WATTS)] if rng.random() < 0.2 else []
         with contextlib.suppress(Unavailable):
             taken = await self.cell.request(subjects.DRAW, Draws((*true, *false)), timeout=0.5)

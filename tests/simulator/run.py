@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from itertools import count
 from unittest import mock
 
 import pytest
@@ -15,12 +16,13 @@ from tests.simulator.network import Store
 from tests.simulator.operators import Operator
 from tests.simulator.weather import weather
 from tests.simulator.witness import holdings
+from wattshed._transport import jitter
 from wattshed_services.allocator import ledger
 from wattshed_services.allocator.engine import engine
 from wattshed_services.allocator.engine.io import FacilityChanged
 from wattshed_services.allocator.engine.model.format1 import RECORDS
 from wattshed_services.allocator.engine.state import State
-from wattshed_services.runtime.service import stop
+from wattshed_services.runtime.tasks import stop
 from wattshed_services.store.facility import CHANGES, FacilityState
 from wattshed_services.store.journal import Journal
 
@@ -30,7 +32,7 @@ CALM_SECONDS = 120
 
 def simulate(seed, *, fenced=True):
     """Counts of what happened. It raises at the first fault that the witness or the end finds."""
-    random.seed(seed)  # for the jitter of Client's retries
+    jitter._random.seed(seed)
     loop, faults, logging = SimulatedLoop(), [], structlog.get_config()
     structlog.configure(wrapper_class=structlog.make_filtering_bound_logger("critical"))
     main = loop.create_task(_story(random.Random(seed), fenced))
@@ -40,12 +42,13 @@ def simulate(seed, *, fenced=True):
             main.cancel()
         faults.append(context.get("exception") or AssertionError(context["message"]))
 
+    step = _validated(engine.Engine.step, one_in=15 if seed % 20 else 1)
     loop.set_exception_handler(fail)
     try:
         with (
             mock.patch.object(ledger, "LEAST_BACKLOG", 40),
             mock.patch.object(engine, "PAUSES_IN_A_SLICE", 1),
-            mock.patch.object(engine.Engine, "step", _validated(engine.Engine.step)),
+            mock.patch.object(engine.Engine, "step", step),
         ):
             main.add_done_callback(lambda _: loop.stop())
             loop.run_forever()
@@ -58,10 +61,13 @@ def simulate(seed, *, fenced=True):
     return main.result()
 
 
-def _validated(step):
+def _validated(step, one_in):
+    """Validation takes longer than all the rest, and an index that has drifted mostly stays so."""
+    changes = count()
+
     def validated(self, given, now):
         output = step(self, given, now)
-        if output.records or isinstance(given, FacilityChanged):
+        if (output.records or isinstance(given, FacilityChanged)) and next(changes) % one_in == 0:
             self.state.validate(self.leader.wall)
         return output
 

@@ -179,7 +179,7 @@ class Audit:
         shown = {}
         for node in self.inventories:
             if domain in (within := self.domains(node)):
-                feeds = sum(name[:4] == "pdu:" for name in within) if domain[:4] == "pdu:" else 1
+                feeds = within[domain]  # the other feed may have failed already
                 own = [(one.id, a) for one in replicas for a in one.allocations if a.node == node]
                 shown[node] = own, self.draw(node, [a for _, a in own]) // feeds, feeds
         self._readings[domain, meter].append(Reading(taken, power(watts), shown))

@@ -9,7 +9,7 @@ from wattshed._transport.bus import Bus
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.discovery.service import Discovery
 from wattshed_services.facility.service import FacilityService
-from wattshed_services.runtime.service import stop
+from wattshed_services.runtime.tasks import stop
 
 
 class LiveCell:

@@ -13,7 +13,7 @@ from wattshed._transport.bus import Bus
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.discovery import service as discovery
 from wattshed_services.facility.service import FacilityService
-from wattshed_services.runtime.service import stop
+from wattshed_services.runtime.tasks import stop
 from wattshed_services.telemetry import service as telemetry
 
 

@@ -9,7 +9,7 @@ from tests.support.meters import polls, read_once, write_config
 from tests.support.waiting import eventually
 from wattshed_services.hardware import gpus
 from wattshed_services.hardware.gpus import Gpu, ScanFailed, Scanner
-from wattshed_services.runtime.service import stop
+from wattshed_services.runtime.tasks import stop
 from wattshed_services.telemetry.config import load_config
 from wattshed_services.telemetry.meters.values import NoReading
 

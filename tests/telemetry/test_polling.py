@@ -4,7 +4,7 @@ from collections import Counter
 
 from tests.support.waiting import eventually
 from wattshed.messages import Draw
-from wattshed_services.runtime.service import stop
+from wattshed_services.runtime.tasks import stop
 from wattshed_services.telemetry import polling
 from wattshed_services.telemetry.meters.values import NoReading
 from wattshed_services.telemetry.polling import Meter, Polling

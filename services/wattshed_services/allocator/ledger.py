@@ -9,7 +9,7 @@ from wattshed_services.allocator.engine.model.records import Record, encode
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.allocator.work import Work, World
 from wattshed_services.runtime.logs import get_logger
-from wattshed_services.runtime.service import race
+from wattshed_services.runtime.tasks import race
 from wattshed_services.store.entries import batches
 from wattshed_services.store.journal import Journal
 from wattshed_services.store.scrub import SCRUB_SECONDS, Scrub

@@ -24,7 +24,7 @@ from wattshed_services.allocator.leadership import Candidate
 from wattshed_services.allocator.storage import StorageWatch
 from wattshed_services.allocator.work import Intake, Room, Work
 from wattshed_services.runtime.diagnosis import answer_diagnoses
-from wattshed_services.runtime.service import race
+from wattshed_services.runtime.tasks import race
 from wattshed_services.store.jetstream import (
     FACILITY,
     LEDGER,

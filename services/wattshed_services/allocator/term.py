@@ -27,7 +27,7 @@ from wattshed_services.allocator.ledger import Ledger
 from wattshed_services.allocator.under_way import UnderWay
 from wattshed_services.allocator.work import Work, World
 from wattshed_services.runtime.logs import get_logger
-from wattshed_services.runtime.service import race
+from wattshed_services.runtime.tasks import race
 from wattshed_services.store.journal import Journal
 from wattshed_services.store.scrub import SCRUB_SECONDS
 

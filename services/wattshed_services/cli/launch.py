@@ -15,7 +15,7 @@ from wattshed.errors import Unavailable, WattshedError
 from wattshed.messages import Decision, Shard, Workload
 from wattshed.units import parse_seconds
 from wattshed_services.cli.output import warn
-from wattshed_services.runtime.service import stop
+from wattshed_services.runtime.tasks import stop
 
 _CANNOT_RUN = 126  # as in a shell
 _SIGNALLED = 128

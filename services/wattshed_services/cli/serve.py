@@ -15,7 +15,7 @@ from wattshed_services.runtime.listening import LOOPBACK, listen_on
 
 if TYPE_CHECKING:
     from wattshed._transport.bus import Bus
-    from wattshed_services.runtime.service import Service
+    from wattshed_services.runtime.monitor import Service
 
 app = Typer(help="Run one service, until SIGTERM. It waits for the bus.", no_args_is_help=True)
 

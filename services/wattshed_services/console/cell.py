@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 from wattshed import BusOptions, Client, Unavailable, WattshedError
 from wattshed_services.runtime.logs import get_logger
-from wattshed_services.runtime.service import stop
+from wattshed_services.runtime.tasks import stop
 
 log = get_logger(__name__)
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from wattshed.messages import Card
-from wattshed_services.discovery.roster import Roster
+from wattshed_services.discovery.device_registry import DeviceRegistry
 from wattshed_services.hardware.gpu import Gpu
 
 UNKNOWN_PROFILE = "unknown"
 
 
-def grantable(gpus: Sequence[Gpu], roster: Roster) -> Iterator[Card]:
+def grantable(gpus: Sequence[Gpu], registry: DeviceRegistry) -> Iterator[Card]:
     """Each card, or in MIG mode its slices in its place."""
     by_address, indexes = {gpu.pci: gpu.id for gpu in gpus}, _certain_indexes(gpus)
     for gpu in gpus:
@@ -27,7 +27,7 @@ def grantable(gpus: Sequence[Gpu], roster: Roster) -> Iterator[Card]:
         if gpu.slices is None:
             yield replace(
                 card,
-                name=roster.name_of(gpu.id),
+                name=registry.name_of(gpu.id),
                 memory_bytes=gpu.memory_bytes,
                 nvlink=tuple(by_address[peer] for peer in gpu.nvlink if peer in by_address),
                 busy=gpu.busy,
@@ -60,9 +60,9 @@ def _certain_indexes(gpus: Sequence[Gpu]) -> dict[str, int]:
     return indexes
 
 
-def mig_warnings(gpus: Sequence[Gpu], roster: Roster) -> Iterator[str]:
+def mig_warnings(gpus: Sequence[Gpu], registry: DeviceRegistry) -> Iterator[str]:
     for gpu in gpus:
-        name = roster.name_of(gpu.id)
+        name = registry.name_of(gpu.id)
         if gpu.slices == ():
             yield f"{name} is in MIG mode and has no slices; create some, or turn MIG off"
         elif any(part.profile is None for part in gpu.slices or ()):

@@ -11,8 +11,8 @@ from wattshed.messages import Agent, Card
 from wattshed.names import in_natural_order
 from wattshed.units import MILLI, Size, format_bytes, format_milli, parse_bytes, parse_milli
 from wattshed_services.discovery.config import Allocation, Config, Node
+from wattshed_services.discovery.device_registry import DeviceRegistry, KnownDevice
 from wattshed_services.discovery.machine import Machine, format_cores, parse_cores
-from wattshed_services.discovery.roster import Roster, Seat
 from wattshed_services.hardware.gpu import KINDS
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ T = TypeVar("T")
 @dataclass
 class Division:
     agents: list[Agent]
-    roster: Roster
+    registry: DeviceRegistry
     warnings: list[str] = field(default_factory=list)
 
 
@@ -30,23 +30,23 @@ def divide(
     node: str,
     machine: Machine,
     cards: Sequence[Card],
-    roster: Roster,
+    registry: DeviceRegistry,
     unscanned: Collection[str] = (),
 ) -> Division:
-    """`roster` seats every card. No name is a mistake in an `unscanned` kind, which is unknown."""
+    """`registry` has every card. No name of an `unscanned` kind is taken for a mistake."""
     ids, spare = config.agent_ids(node), _less_reserves(machine, config)
     cards = sorted(
         cards,
-        key=lambda card: (in_natural_order(roster.name_of(card.id)), in_natural_order(card.id)),
+        key=lambda card: (in_natural_order(registry.name_of(card.id)), in_natural_order(card.id)),
     )
-    cards = _as_configured(cards, config.node, roster, unscanned)
+    cards = _as_configured(cards, config.node, registry, unscanned)
     if config.resource.allocation_mode == "shared":
         whole = (spare.millicores / MILLI, spare.memory_bytes, tuple(cards), spare.cores)
-        return Division([Agent(agent_id, *whole) for agent_id in ids], roster)
+        return Division([Agent(agent_id, *whole) for agent_id in ids], registry)
     if config.resource.allocation_mode == "auto-split":
-        division = _auto_split(ids, spare, cards, roster)
+        division = _auto_split(ids, spare, cards, registry)
     else:
-        division = _Manual(config, ids, roster, unscanned).divide(machine, spare, cards)
+        division = _Manual(config, ids, registry, unscanned).divide(machine, spare, cards)
     division.warnings += [
         f"agent {agent.id!r} gets no cores, so it takes only shards that ask for none"
         for agent in division.agents
@@ -76,7 +76,7 @@ def _less_reserves(machine: Machine, config: Config) -> Machine:
 
 
 def _as_configured(
-    cards: list[Card], node: Node, roster: Roster, unscanned: Collection[str]
+    cards: list[Card], node: Node, registry: DeviceRegistry, unscanned: Collection[str]
 ) -> list[Card]:
     """Cards with their configured capacity and memory. A MIG slice keeps its own."""
 
@@ -86,7 +86,7 @@ def _as_configured(
         return {
             seat.id: value
             for word, value in setting.items()
-            for seat in _named(key, word, roster.seats, roster, bool(unscanned))
+            for seat in _named(key, word, registry.seats, registry, bool(unscanned))
         }
 
     shares: dict[str, float] = by_id("node.shares", node.shares, cards)
@@ -104,16 +104,18 @@ def _as_configured(
     ]
 
 
-def _named(key: str, word: str, seats: Sequence[Seat], roster: Roster, lenient: bool) -> list[Seat]:
+def _named(
+    key: str, word: str, seats: Sequence[KnownDevice], registry: DeviceRegistry, lenient: bool
+) -> list[KnownDevice]:
     found = [seat for seat in seats if seat.answers_to(word)]
     if not (found or lenient):
-        raise InvalidRequest(f"{key}: unknown device {word[:80]!r}; {_what_exists(roster)}")
+        raise InvalidRequest(f"{key}: unknown device {word[:80]!r}; {_what_exists(registry)}")
     return found
 
 
-def _what_exists(roster: Roster) -> str:
+def _what_exists(registry: DeviceRegistry) -> str:
     kinds: dict[str, list[str]] = {}
-    for seat in sorted(roster.seats, key=lambda seat: in_natural_order(seat.name)):
+    for seat in sorted(registry.seats, key=lambda seat: in_natural_order(seat.name)):
         shown = seat.id if seat.parent or seat.id == seat.name else f"{seat.name} ({seat.id})"
         kinds.setdefault(seat.kind, []).append(shown)
     listed = "; ".join(f"under {kind}: {', '.join(names)}" for kind, names in kinds.items())
@@ -138,10 +140,10 @@ def _cpus(own: Sequence[int], cores_in_use: int, millicores: int) -> float:
 
 
 def _auto_split(
-    ids: tuple[str, ...], spare: Machine, cards: Sequence[Card], roster: Roster
+    ids: tuple[str, ...], spare: Machine, cards: Sequence[Card], registry: DeviceRegistry
 ) -> Division:
     """A card stays with its agent. The others, at first all, fill the agents in order."""
-    owners = dict(roster.owners) if roster.agents == ids else {}
+    owners = dict(registry.owners) if registry.agents == ids else {}
     newcomers = [card.id for card in cards if owners.get(card.id) not in ids]
     agents = []
     for agent_id, due, cores, memory_bytes in zip(
@@ -157,16 +159,20 @@ def _auto_split(
         own = tuple(card for card in cards if owners.get(card.id) == agent_id)
         cpus = _cpus(cores, len(spare.cores), spare.millicores)
         agents.append(Agent(agent_id, cpus, memory_bytes, own, cores))
-    return Division(agents, Roster(roster.seats, ids, owners))
+    return Division(agents, DeviceRegistry(registry.seats, ids, owners))
 
 
 class _Manual:
     """Gives out what the file lists. Agents that list no cores, or no memory, split the rest."""
 
     def __init__(
-        self, config: Config, ids: tuple[str, ...], roster: Roster, unscanned: Collection[str]
+        self,
+        config: Config,
+        ids: tuple[str, ...],
+        registry: DeviceRegistry,
+        unscanned: Collection[str],
     ) -> None:
-        self._ids, self._roster, self._unscanned = ids, roster, unscanned
+        self._ids, self._registry, self._unscanned = ids, registry, unscanned
         self._defaults = config.resource.allocations or Allocation()
         self._own = {entry.agent.id: entry.resource or Allocation() for entry in config.agents}
 
@@ -184,7 +190,7 @@ class _Manual:
             )
             for agent_id in self._ids
         ]
-        division = Division(agents, self._roster)
+        division = Division(agents, self._registry)
         if unassigned := [card.name or card.id for card in cards if card.id not in owners]:
             division.warnings.append(
                 f"unassigned, so never granted: {', '.join(unassigned)}; "
@@ -206,18 +212,18 @@ class _Manual:
 
     def _devices(self) -> dict[str, str]:
         owners: dict[str, str] = {}
-        kinds = {*KINDS.values(), *(seat.kind for seat in self._roster.seats)}
+        kinds = {*KINDS.values(), *(seat.kind for seat in self._registry.seats)}
         for agent_id, key, allocation in self._given("devices"):
             for written, words in (allocation.devices or {}).items():
                 if (kind := written.strip().lower()) not in kinds:
                     raise InvalidRequest(
                         f"{key}: unknown kind {written[:80]!r}, not one of "
-                        f"{', '.join(sorted(kinds))}; {_what_exists(self._roster)}"
+                        f"{', '.join(sorted(kinds))}; {_what_exists(self._registry)}"
                     )
-                seats = [seat for seat in self._roster.seats if seat.kind == kind]
+                seats = [seat for seat in self._registry.seats if seat.kind == kind]
                 where, lenient = f"{key}.{kind}", kind in self._unscanned
                 for word in words:
-                    for seat in _named(where, word, seats, self._roster, lenient):
+                    for seat in _named(where, word, seats, self._registry, lenient):
                         if seat.id in owners:
                             label = seat.id if seat.parent else seat.name
                             raise _twice(where, label, owners[seat.id], agent_id)

@@ -16,9 +16,9 @@ from wattshed.subjects import subject_token
 from wattshed.units import parse_seconds, parse_watts
 from wattshed_services.discovery.cards import grantable, memory_warnings, mig_warnings
 from wattshed_services.discovery.config import load_config
+from wattshed_services.discovery.device_registry import DeviceRegistry, load_registry, save_registry
 from wattshed_services.discovery.dividing import divide
-from wattshed_services.discovery.roster import Roster, load_roster, save_roster
-from wattshed_services.discovery.sight import Hardware, Sight, read_saved
+from wattshed_services.discovery.host_scan import Hardware, HostScan, read_saved
 from wattshed_services.hardware import gpus
 from wattshed_services.hardware.gpu import KINDS
 from wattshed_services.runtime.logs import get_logger
@@ -38,16 +38,16 @@ class Host:
         self._config_path, self._config = config, load_config(config)
         hardware = Hardware(scanner, parse_seconds(self._config.scan.timeout))
         self._look = hardware.look if saved is None else partial(read_saved, saved)
-        sight = self._look()
-        simulated = sight.simulated and sight.simulated.node
+        scan = self._look()
+        simulated = scan.simulated and scan.simulated.node
         self._node = self._config.node.name or simulated or node_name()
         # A saved file is not this host's history, so it is remembered only where that is asked.
         folder = self._config.scan.state_dir or (None if saved else _default_state_dir())
         self._state = folder and Path(folder, f"{subject_token(self._node)}.json")
         self._stored, unreadable = self._recall()
-        self._roster = self._stored
+        self._registry = self._stored
         self.warnings: list[str] = []
-        self._take(sight)
+        self._take(scan)
         self.warnings += unreadable
 
     async def changes(self) -> AsyncIterator[Inventory]:
@@ -68,34 +68,34 @@ class Host:
     async def rescan(self) -> None:
         """Look again. What no longer fits the files is a warning, and stops nothing."""
         try:
-            sight = await gpus.off_loop(self._look)
+            scan = await gpus.off_loop(self._look)
             try:
-                self._take(sight)
+                self._take(scan)
             except InvalidRequest as error:
                 # Lost cores or memory must not keep news of the cards from going out.
-                self._take(dataclasses.replace(sight, machine=self.machine))
+                self._take(dataclasses.replace(scan, machine=self.machine))
                 self.warnings.append(f"the earlier cores and memory stand: {error}")
         except InvalidRequest as error:
             self.warnings = [f"the last inventory stands: {error}"]
 
-    def _take(self, sight: Sight) -> None:
-        seen = self._roster.identify(sight.gpus)
-        if sight.simulated:
-            cards = sight.simulated.cards
-            roster = self._roster.with_cards(cards)
+    def _take(self, scan: HostScan) -> None:
+        seen = self._registry.identify(scan.gpus)
+        if scan.simulated:
+            cards = scan.simulated.cards
+            registry = self._registry.with_cards(cards)
         else:
-            roster = self._roster.with_gpus(seen)
-            cards = list(grantable(seen, roster))
-        unscanned = {KINDS[vendor] for vendor in sight.failures}
+            registry = self._registry.with_gpus(seen)
+            cards = list(grantable(seen, registry))
+        unscanned = {KINDS[vendor] for vendor in scan.failures}
         try:
-            division = divide(self._config, self._node, sight.machine, cards, roster, unscanned)
+            division = divide(self._config, self._node, scan.machine, cards, registry, unscanned)
         except InvalidRequest as error:
             raise InvalidRequest(f"{self._config_path}: {error}") from None
-        self.inventory = self._describe(tuple(division.agents), sight.simulated)
-        self.machine, self._roster = sight.machine, division.roster
-        present = {roster.name_of(gpu.id) for gpu in seen} | {card.id for card in cards}
+        self.inventory = self._describe(tuple(division.agents), scan.simulated)
+        self.machine, self._registry = scan.machine, division.registry
+        present = {registry.name_of(gpu.id) for gpu in seen} | {card.id for card in cards}
         self.warnings = [
-            *(f"cards cannot be scanned: {failure}" for failure in sight.failures.values()),
+            *(f"cards cannot be scanned: {failure}" for failure in scan.failures.values()),
             *self._vanished(present),
             *(
                 f"{c.name or c.id} is unhealthy, and gets nothing new"
@@ -103,7 +103,7 @@ class Host:
                 for c in cards
                 if not c.healthy
             ),
-            *mig_warnings(seen, roster),
+            *mig_warnings(seen, registry),
             *memory_warnings(self.inventory.cards if seen else ()),
             *division.warnings,
         ]
@@ -123,29 +123,31 @@ class Host:
 
     def _vanished(self, present: set[str]) -> Iterator[str]:
         forget = f"; if it is gone for good, remove {self._state}" if self._state else ""
-        seats = reversed(self._roster.seats)
+        seats = reversed(self._registry.seats)
         gone = {s.name: s.id for s in seats if s.name not in present and not s.parent}
         for name, card_id in gone.items():
             yield f"{name} ({card_id}) has vanished, and the other cards stay as they were{forget}"
 
-    def _recall(self) -> tuple[Roster, list[str]]:
+    def _recall(self) -> tuple[DeviceRegistry, list[str]]:
         try:
-            return load_roster(self._state) if self._state else Roster(), []
+            return load_registry(self._state) if self._state else DeviceRegistry(), []
         except (OSError, msgspec.DecodeError, UnicodeError) as error:
-            return Roster(), [f"{self._state} cannot be read ({error}); cards are named afresh"]
+            return DeviceRegistry(), [
+                f"{self._state} cannot be read ({error}); cards are named afresh"
+            ]
 
     def _remember(self) -> list[str]:
-        """Store the roster, or say why that failed."""
-        roster = self._roster
-        if self._state and roster.seats and roster != self._stored:
+        """Store the registry, or say why that failed."""
+        registry = self._registry
+        if self._state and registry.seats and registry != self._stored:
             try:
-                save_roster(self._state, roster)
+                save_registry(self._state, registry)
             except OSError as error:
                 return [
                     f"{self._state} cannot be written ({error.strerror}), so a card that vanishes "
                     "before a restart can move others; set state-dir under [scan]"
                 ]
-            self._stored = roster
+            self._stored = registry
         return []
 
 

@@ -19,7 +19,7 @@ from wattshed_services.discovery.identity import host_id
 from wattshed_services.files.cluster import Cluster
 from wattshed_services.files.loading import load
 from wattshed_services.runtime.logs import get_logger
-from wattshed_services.runtime.service import race
+from wattshed_services.runtime.tasks import race
 
 log = get_logger(__name__)
 

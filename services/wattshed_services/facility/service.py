@@ -33,7 +33,7 @@ from wattshed_services.facility.history import StateWithHistory
 from wattshed_services.facility.revisions import Revisions
 from wattshed_services.runtime.diagnosis import answer_diagnoses
 from wattshed_services.runtime.logs import get_logger
-from wattshed_services.runtime.service import race
+from wattshed_services.runtime.tasks import race
 from wattshed_services.store.jetstream import FACILITY, JetStreamStore, reaches_the_store
 from wattshed_services.store.scrub import SCRUB_SECONDS
 

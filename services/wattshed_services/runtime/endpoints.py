@@ -20,7 +20,7 @@ from wattshed_services.runtime import metrics
 from wattshed_services.runtime.listening import listen_on, url_of
 from wattshed_services.runtime.logs import get_logger
 from wattshed_services.runtime.monitor import Monitor
-from wattshed_services.runtime.service import race
+from wattshed_services.runtime.tasks import race
 
 log = get_logger(__name__)
 

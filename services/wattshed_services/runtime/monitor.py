@@ -1,6 +1,7 @@
 """A service's health, readiness and metrics."""
 
-from typing import TYPE_CHECKING
+import asyncio
+from typing import Protocol
 
 from prometheus_client import PROCESS_COLLECTOR, Metric
 
@@ -8,10 +9,15 @@ from wattshed._transport.bus import Bus
 from wattshed_services.runtime import metrics
 from wattshed_services.runtime.logs import get_logger
 
-if TYPE_CHECKING:
-    from wattshed_services.runtime.service import Service
-
 log = get_logger(__name__)
+
+
+class Service(Protocol):
+    ready: asyncio.Event
+    """Set while the service can do its work."""
+
+    async def run(self) -> None:
+        """Work until cancelled."""
 
 
 class Monitor:

@@ -4,26 +4,16 @@ import asyncio
 import contextlib
 import gc
 import signal
-from collections.abc import Callable, Coroutine
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable
 
 from wattshed._transport.bus import Bus
 from wattshed.errors import Unavailable
 from wattshed.options import BusOptions
 from wattshed_services.runtime import exporters, logs
-from wattshed_services.runtime.monitor import Monitor
+from wattshed_services.runtime.monitor import Monitor, Service
+from wattshed_services.runtime.tasks import race
 
 log = logs.get_logger(__name__)
-
-T = TypeVar("T")
-
-
-class Service(Protocol):
-    ready: asyncio.Event
-    """Set while the service can do its work."""
-
-    async def run(self) -> None:
-        """Work until cancelled."""
 
 
 def run_service(
@@ -36,24 +26,6 @@ def run_service(
     gc.freeze()
     gc.set_threshold(20_000)
     asyncio.run(_until_signalled(name, options, make, monitor_at))
-
-
-async def stop(*tasks: asyncio.Task[Any]) -> None:
-    """Cancel tasks and wait for them to end."""
-    # Before Python 3.12, wait_for can swallow a cancellation; so we insist.
-    while running := [task for task in tasks if task.cancel()]:
-        await asyncio.wait(running, timeout=2)
-
-
-async def race(*jobs: Coroutine[Any, Any, T]) -> T:
-    """Run jobs until the first ends, stop the rest, and return or raise what the first did."""
-    tasks = [asyncio.create_task(job) for job in jobs]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        await stop(*tasks)
-    results = [task.result() for task in done]  # of several that ended together, any may raise
-    return results[0]
 
 
 async def _until_signalled(

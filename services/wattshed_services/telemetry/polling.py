@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from wattshed._transport import traces
 from wattshed.messages import Draw
 from wattshed_services.runtime.logs import get_logger
-from wattshed_services.runtime.service import race
+from wattshed_services.runtime.tasks import race
 from wattshed_services.telemetry.meters.settings import Read, Shared
 from wattshed_services.telemetry.meters.values import NoReading
 from wattshed_services.telemetry.samples import Sample, mark_span

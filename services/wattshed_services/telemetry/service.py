@@ -11,7 +11,8 @@ from wattshed._transport import traces
 from wattshed._transport.bus import Bus, Delivery
 from wattshed.errors import Unavailable
 from wattshed.messages import Event, Pushed, Reading, RollCall
-from wattshed_services.runtime.service import Service, race
+from wattshed_services.runtime.monitor import Service
+from wattshed_services.runtime.tasks import race
 from wattshed_services.telemetry.config import Config, load_config
 from wattshed_services.telemetry.polling import Meter, Polling
 from wattshed_services.telemetry.pusher import Pusher

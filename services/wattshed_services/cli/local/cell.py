@@ -24,7 +24,7 @@ from wattshed_services.cli.local.nats_server import NatsServer
 from wattshed_services.cli.output import warn
 from wattshed_services.files.cluster import Cluster
 from wattshed_services.runtime import logs
-from wattshed_services.runtime.service import race
+from wattshed_services.runtime.tasks import race
 
 T = TypeVar("T")
 

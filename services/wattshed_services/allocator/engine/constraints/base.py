@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from wattshed_services.allocator.engine.constraints.needs import Needs
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
@@ -47,7 +48,7 @@ class Context:
             self.siblings[index] += change
 
 
-class Evidence(NamedTuple):
+class Evidence(Struct, gc=False):
     """What a constraint explains itself from: it has turned down `nodes` nodes.
 
     `missed` marks their best pools, and `power_units` is by pool the least that the shard adds.
@@ -65,8 +66,8 @@ class Evidence(NamedTuple):
 
     def nearest(self, amount: int) -> Pool:
         """The missed pool that has the most of one of the `amounts`."""
-        arrays = self.context.index.arrays
-        return arrays.pools[int(np.where(self.missed, arrays.amounts[amount], -1).argmax())]
+        arrays, pools = self.context.index.arrays, self.missed.nonzero()[0]
+        return arrays.pools[pools.item(arrays.amounts[amount].take(pools).argmax())]
 
     def missed_nodes(self) -> Ints:
         arrays, pools = self.context.index.arrays, self.missed.nonzero()[0]
@@ -77,7 +78,7 @@ class Evidence(NamedTuple):
     ) -> RejectionRecord:
         node, tentative = pool.node, self.context.transaction.changes(pool.node)
         return RejectionRecord(
-            kind, self.nodes, None, node.name, numbers, cut(text), None, tentative
+            kind, self.nodes, None, node.name, numbers, text and cut(text), None, tentative
         )
 
 

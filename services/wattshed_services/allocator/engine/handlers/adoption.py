@@ -23,7 +23,10 @@ from wattshed_services.allocator.engine.scheduler.explain import Records
 def adopt(leader: LeaderState, adoption: Adoption) -> Decision:
     liveness.require_startup(leader)
     placing.check_not_spent(leader, adoption.name, adoption.request_id)
-    placed, known = as_placed(leader, adoption), leader.state.workloads.get(adoption.name)
+    known = leader.state.workloads.get(adoption.name)
+    if known and adoption.request_id in known.status.request_ids:
+        return views.decision(leader, known)  # it may have been moved since
+    placed = as_placed(leader, adoption)
     if known and _is_same(known, placed, exactly=adoption.uid is not None):
         placing.confirm_again(leader, known, adoption.request_id)
         return views.decision(leader, known)

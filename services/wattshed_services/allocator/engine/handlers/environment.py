@@ -25,7 +25,7 @@ def by_id(node: Node, cards: Sequence[Card]) -> dict[str, str]:
 
 def by_index(node: Node, cards: Sequence[Card]) -> dict[str, str] | None:
     """For programs that take no UUID. None unless the host is sure of every card's index."""
-    if any(card.index is None for card in cards):
+    if None in [card.index for card in cards]:
         return None
     env = by_id(node, ())
     for vendor in {card.vendor for card in cards}:

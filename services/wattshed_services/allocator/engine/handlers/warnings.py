@@ -1,10 +1,11 @@
 """Warnings of what silently defeats a cap or a hold, or is amiss on a node."""
 
-import difflib
+import string
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import islice
 
-from wattshed.names import LOCATION, level_of
+from wattshed.names import LOCATION
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
 from wattshed_services.allocator.engine.index.domains import Domain
@@ -12,7 +13,8 @@ from wattshed_services.allocator.engine.model.nodes import Node
 
 _OF_A_KIND = 10
 _NAMED = 4
-_NAMES_COMPARED = 2_000
+_CHARACTERS = string.ascii_letters + string.digits + "-_."
+_LONGEST_COMPARED = 40
 
 
 def of_facility(leader: LeaderState) -> tuple[str, ...]:
@@ -49,12 +51,33 @@ def of_node(leader: LeaderState, node: Node) -> Iterator[str]:
 
 
 def matches_no_node(leader: LeaderState, what: str, name: str, suggest: bool = True) -> str:
-    level, domains = level_of(name), leader.index.domains.by_name.values() if suggest else ()
-    known = (domain.name for domain in domains if domain.level == level and domain.nodes)
-    alike = {other.lower(): other for other in islice(known, _NAMES_COMPARED)}
-    near = difflib.get_close_matches(name.lower(), alike, n=1, cutoff=0.8)
-    fix = f"did you mean {alike[near[0]]}?" if near else "check the name, or label its nodes"
+    by_name = leader.index.domains.by_name
+    near = [
+        d.name
+        for d in filter(None, map(by_name.get, _respelled(name) if suggest else ()))
+        if d.nodes
+    ]
+    fix = f"did you mean {near[0]}?" if near else "check the name, or label its nodes"
     return f"the {what} on {name} matches no node; {fix}"
+
+
+@lru_cache(maxsize=64)
+def _respelled(domain: str) -> tuple[str, ...]:
+    """What a slip of case, or of one character, may have come from, the likeliest first.
+
+    Looking these up costs the same in any hall, and comparing every name would not.
+    """
+    level, _, written = domain.partition(":")
+    cases = dict.fromkeys((written, written.lower(), written.upper(), written.title()))
+    plain = (case for case in cases if len(case) <= _LONGEST_COMPARED)
+    cuts = [(case[:i], case[i:]) for case in plain for i in range(len(case) + 1)]
+    names = [
+        *cases,
+        *(head + tail[1:] for head, tail in cuts),
+        *(head + tail[1:2] + tail[:1] + tail[2:] for head, tail in cuts),
+        *(head + c + tail[n:] for n in (0, 1) for head, tail in cuts for c in _CHARACTERS),
+    ]
+    return tuple(dict.fromkeys(f"{level}:{name}" for name in names))
 
 
 def _of_store(leader: LeaderState) -> Iterator[str]:

@@ -127,8 +127,16 @@ class Excess:
         side = self._side(pdu, keep)
         if side is None:
             return 0
-        others = (self._peak(partner, keep) for partner in pdu.partners)
-        return max(0, side + max((side if o is None else o for o in others), default=0))
+        others = (self._brought_by(partner, pdu, side, keep) for partner in pdu.partners)
+        return max(0, side + max(others, default=0))
+
+    def _brought_by(self, partner: Domain, pdu: Domain, side: int, keep: bool) -> int:
+        """What a failed partner's side would add. With no reading, it mirrors the PDU's own."""
+        peak = self._peak(partner, keep)
+        if peak is None:
+            return side
+        # A partner that also feeds other nodes may be under its plan because of those.
+        return peak if peak >= 0 or partner.nodes.keys() <= pdu.nodes.keys() else 0
 
     def _side(self, pdu: Domain, keep: bool) -> int | None:
         """What one PDU carries above its share. With no reading, it mirrors its worst partner."""

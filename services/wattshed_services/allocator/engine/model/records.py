@@ -20,7 +20,7 @@ class Stored(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
     """Immutable, so that a snapshot can be written while the engine goes on."""
 
 
-class Resources(Stored, frozen=True):
+class Resources(Stored, frozen=True, cache_hash=True):
     """What one shard asks for."""
 
     gpus: float | None = None
@@ -46,7 +46,7 @@ class Group(Stored, frozen=True):
     selector: Labels = ()
 
 
-class Template(Stored, frozen=True):
+class Template(Stored, frozen=True, cache_hash=True):
     """All of a spec that decides where a replica may go. A change to it moves every replica."""
 
     groups: tuple[Group, ...]
@@ -58,7 +58,7 @@ class Template(Stored, frozen=True):
 
     @property
     def shards(self) -> int:
-        return sum(group.shards for group in self.groups)
+        return sum([group.shards for group in self.groups])
 
 
 class Rules(Stored, frozen=True):

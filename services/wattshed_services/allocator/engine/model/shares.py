@@ -7,8 +7,10 @@ the split then rounds to another total, or spreads over a card with no room.
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from msgspec import Struct
 
-class CardCandidate(NamedTuple):
+
+class CardCandidate(Struct, frozen=True, gc=False):
     """A card that a shard could use, and would `need` so much of were it to use no other.
 
     `wake` is the power units that touching the card's `board` would add. A `shunned` card is busy

@@ -18,14 +18,16 @@ def explain(filtering: GroupFilter, result: FilterResult) -> tuple[Records, int]
         # A node with several pools came as near as the best of them.
         by_node = np.maximum.reduceat(verdict, arrays.first_pool)
         verdict = np.where(verdict == by_node[arrays.node], verdict, 0)
-    counts = np.bincount(by_node, minlength=FITS + 1)
+    counts = np.bincount(by_node, minlength=FITS + 1).tolist()
     records: list[RejectionRecord] = []
-    for order in counts[:FITS].nonzero()[0].tolist():
-        nodes, needs = counts.item(order), result.cache.needs
-        missed = verdict == order
-        evidence = Evidence(context, filtering.group, needs, nodes, missed, result.power_units)
-        records += CONSTRAINTS.by_order[order].explain(evidence)
-    return tuple(records), counts.item(FITS)
+    group, needs, power_units = filtering.group, result.cache.needs, result.power_units
+    for constraint in CONSTRAINTS.every:
+        if nodes := counts[constraint.order]:
+            missed = verdict == constraint.order
+            records += constraint.explain(
+                Evidence(context, group, needs, nodes, missed, power_units)
+            )
+    return tuple(records), counts[FITS]
 
 
 def cause_first(

@@ -8,6 +8,7 @@ from wattshed_services.allocator.engine.constraints.needs import Needs
 from wattshed_services.allocator.engine.index.transaction import Assignment, Transaction
 from wattshed_services.allocator.engine.model.nodes import Pool
 from wattshed_services.allocator.engine.model.records import Allocation, Resources
+from wattshed_services.allocator.engine.model.shapes import CardKind
 from wattshed_services.allocator.engine.model.shares import CardCandidate, Fraction, Parts
 from wattshed_services.allocator.engine.scheduler import affinity
 from wattshed_services.allocator.engine.scheduler.packing import Packing
@@ -66,16 +67,19 @@ class Fitting:
 
         Busy cards come after the others, and integrated graphics after those.
         """
-        pool, shape, needs, transaction = self._pool, self._shape, self._needs, self._transaction
+        pool, needs, transaction = self._pool, self._needs, self._transaction
         power, integrated = transaction.index.power, needs.hardware.integrated
         awake, board_units = transaction.awake(pool.node), power.plans[pool.node].board_units
         price = PowerScore(power, packing.weights.watts).price(pool.node) if power.caps else 0
-        ranked = []
+        ranked, last, cost, need = [], None, 0.0, 0
         for slot, free in enumerate(transaction.room(pool).free):
-            kind = pool.kinds[slot]
-            if free < 1 or (need := needs.of_kind.get(kind)) is None:
+            if free < 1:
                 continue
-            if (shape.whole and free < need) or shape.family not in (None, shape.family_of(kind)):
+            kind = pool.kinds[slot]
+            if (kind, free) != last:  # most cards are like the one before
+                last, need = (kind, free), self._need_of(kind, free)
+                cost = packing.card_cost(kind, free, need) if need else 0
+            if not need:
                 continue
             card, board = pool.cards[slot], pool.boards[slot]
             wake = board_units[board] if needs.wakes_boards and board not in awake else 0
@@ -84,10 +88,16 @@ class Fitting:
             shunned = 2 if integrated and kind in integrated else int(busy)
             island = pool.islands[slot]
             candidate = CardCandidate(slot, free, need, card.numa, island, board, wake, shunned > 0)
-            cost = packing.card_cost(kind, free, need) + price * wake
-            ranked.append((shunned, cost, wake, candidate))
+            ranked.append((shunned, cost + price * wake, wake, slot, candidate))
         ranked.sort()
         return [entry[-1] for entry in ranked]
+
+    def _need_of(self, kind: CardKind, free: int) -> int:
+        """What the shard would take of such a card, or 0 if it cannot use it."""
+        shape, need = self._shape, self._needs.of_kind.get(kind, 0)
+        if (shape.whole and free < need) or shape.family not in (None, shape.family_of(kind)):
+            return 0
+        return need
 
     def _choices(self) -> list[tuple[Cards, int]]:
         """Sets of cards that may be mixed and have room, each with how many the shard takes.

@@ -60,19 +60,29 @@ class Ranking:
 
     def pools(self, result: FilterResult) -> Iterator[int]:
         """For a replica of one shard. The best nearly always does, so the sort is put off."""
-        best = -1
-        if not (self._thrifty or self._arrays.hardware.integrated):
-            fits = result.verdict == FITS
-            if self._crowding is not None and fits.any():
-                fits &= self._crowding == self._crowding[fits].min()
-            if len(fits) and fits[best := int(np.where(fits, result.cache.cost, np.inf).argmin())]:
-                if self._could_spare_watts(result, best):
-                    pools = fits.nonzero()[0]
-                    best = int(pools[self._cost(result, pools, result).argmin()])
-                yield best
+        best = None if self._thrifty or self._arrays.hardware.integrated else self._best(result)
+        if best is not None:
+            yield best
         pools = result.open
         ordered = pools[np.lexsort(self._keys(result, pools, result)[::-1])]
-        yield from ordered[ordered != best].tolist()
+        yield from (pool for pool in ordered.tolist() if pool != best)
+
+    def _best(self, result: FilterResult) -> int | None:
+        if not len(result.verdict):
+            return None
+        best = int(result.cache.cost.argmin())
+        is_plain = self._crowding is None and result.verdict.item(best) == FITS
+        if is_plain and not self._could_spare_watts(result, best):
+            return best
+        if not len(pools := result.open):
+            return None
+        if self._crowding is not None:
+            crowding = self._crowding.take(pools)
+            pools = pools[crowding == crowding.min()]
+        best = pools.item(result.cache.cost.take(pools).argmin())
+        if self._could_spare_watts(result, best):
+            best = pools.item(self._cost(result, pools, result).argmin())
+        return best
 
     def groups(
         self, result: FilterResult, least_pools: int, within: Sequence[int] | None

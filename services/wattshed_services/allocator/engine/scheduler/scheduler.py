@@ -15,6 +15,7 @@ from wattshed_services.allocator.engine.model import specs
 from wattshed_services.allocator.engine.model.nodes import Node
 from wattshed_services.allocator.engine.model.records import Allocation, Template
 from wattshed_services.allocator.engine.model.slices import Sliced, finish
+from wattshed_services.allocator.engine.scheduler import one_shard
 from wattshed_services.allocator.engine.scheduler.filtering import GroupFilter
 from wattshed_services.allocator.engine.scheduler.packing import Packing
 from wattshed_services.allocator.engine.scheduler.replica_layout import Budget, ReplicaLayout
@@ -63,7 +64,12 @@ class Scheduler:
         While it pauses, other requests book what they like. So if any has, the replicas that were
         found are checked again, and those that have lost their room are looked for anew.
         """
-        index, kept, steps = self._index, list[Layout](), 0
+        index, steps = self._index, 0
+        kept: list[Layout] = []
+        if demand.replicas == demand.template.shards == 1:
+            context = self._context(Transaction(index), demand, now)
+            if settled := one_shard.settle(context, self._caches):
+                return settled
         layout = index.layout
         for attempt in range(_PATIENT_ATTEMPTS + 1):
             context = self._context(Transaction(index), demand, now)

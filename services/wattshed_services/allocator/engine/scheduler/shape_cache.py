@@ -20,6 +20,7 @@ from wattshed_services.allocator.engine.model.arrays import Floats, Ints
 from wattshed_services.allocator.engine.model.shapes import Shape
 from wattshed_services.allocator.engine.scheduler.packing import Packing
 
+_FITS = np.int8(FITS)
 _CACHED_ROWS = 8_000_000
 """Pools times shapes, at up to 13 bytes each."""
 _MOST_SHAPES = 4_096
@@ -30,7 +31,7 @@ _MANY_POOLS = 400
 class ShapeCache:
     """By pool: its `verdict`, its packing `cost`, and no more `power_units` than a shard adds.
 
-    The last two mean something only where the pool fits, and the last is empty without a cap.
+    A pool that does not fit has an infinite cost. Without a cap, `power_units` is empty.
     """
 
     def __init__(self, shape: Shape, index: ClusterIndex, packing: Packing) -> None:
@@ -96,13 +97,15 @@ class ShapeCache:
 
     def _judge(self, pools: Ints, rows: Rows, rescore: bool) -> None:
         needs = self.needs
-        verdict = np.where(rows.amounts < self._least, self._if_short, FITS).min(axis=0)
+        verdict = np.minimum.reduce(np.where(rows.amounts < self._least, self._if_short, _FITS))
         if self._some_build_fails:
             np.minimum(verdict, self._by_build.take(rows.build), out=verdict)
         for constraint in CONSTRAINTS.of_pools:
             turn_down(verdict, constraint, constraint.filter_pools(needs, rows))
         self.verdict[pools] = verdict
         capped, fitting = len(self.power_units), (verdict == FITS).nonzero()[0]
+        if rescore and len(fitting) < len(pools):
+            self.cost[pools] = np.inf
         if not len(fitting) or not (rescore or capped):
             return
         if len(fitting) < len(pools):

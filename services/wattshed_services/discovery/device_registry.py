@@ -12,10 +12,10 @@ from wattshed import limits
 from wattshed.messages import Card
 from wattshed_services.hardware.gpu import KINDS, Gpu
 
-_MOST_SEATS = 4 * limits.CARDS
+_MOST_DEVICES = 4 * limits.CARDS
 
 
-class Seat(msgspec.Struct, frozen=True, omit_defaults=True):
+class KnownDevice(msgspec.Struct, frozen=True, omit_defaults=True):
     """A card, or a MIG slice of the card `parent`, whose `name` it shares."""
 
     id: str
@@ -29,10 +29,10 @@ class Seat(msgspec.Struct, frozen=True, omit_defaults=True):
         return word.strip().lower() in (known.lower() for known in words if known)
 
 
-class Roster(msgspec.Struct, frozen=True):
+class DeviceRegistry(msgspec.Struct, frozen=True):
     """`seats` has the last seen first. `owners` is how auto-split gave card ids to `agents`."""
 
-    seats: tuple[Seat, ...] = ()
+    seats: tuple[KnownDevice, ...] = ()
     agents: tuple[str, ...] = ()
     owners: dict[str, str] = {}
 
@@ -47,27 +47,27 @@ class Roster(msgspec.Struct, frozen=True):
             for gpu in gpus
         ]
 
-    def with_gpus(self, gpus: Sequence[Gpu]) -> "Roster":
+    def with_gpus(self, gpus: Sequence[Gpu]) -> "DeviceRegistry":
         names = self._names(gpus)
         seats = []
         for gpu in gpus:
             name, kind = names[gpu.id], KINDS[gpu.vendor]
-            seats.append(Seat(gpu.id, name, kind, gpu.pci))
-            seats += [Seat(part.id, name, kind, parent=gpu.id) for part in gpu.slices or ()]
+            seats.append(KnownDevice(gpu.id, name, kind, gpu.pci))
+            seats += [KnownDevice(part.id, name, kind, parent=gpu.id) for part in gpu.slices or ()]
         return self._with(seats)
 
-    def with_cards(self, cards: Sequence[Card]) -> "Roster":
+    def with_cards(self, cards: Sequence[Card]) -> "DeviceRegistry":
         """For the cards of a cluster file, whose ids are their names."""
-        return self._with([Seat(c.id, c.id, _kind(c), parent=c.parent) for c in cards])
+        return self._with([KnownDevice(c.id, c.id, _kind(c), parent=c.parent) for c in cards])
 
     def name_of(self, card_id: str) -> str:
         return next(seat.name for seat in self.seats if seat.id == card_id)
 
-    def _with(self, present: list[Seat]) -> "Roster":
+    def _with(self, present: list[KnownDevice]) -> "DeviceRegistry":
         ids = {seat.id for seat in present}
-        seats = (*present, *(seat for seat in self.seats if seat.id not in ids))[:_MOST_SEATS]
+        seats = (*present, *(seat for seat in self.seats if seat.id not in ids))[:_MOST_DEVICES]
         owners = {seat.id: self.owners[seat.id] for seat in seats if seat.id in self.owners}
-        return Roster(seats, self.agents, owners)
+        return DeviceRegistry(seats, self.agents, owners)
 
     def _names(self, gpus: Sequence[Gpu]) -> dict[str, str]:
         """A card keeps its name, and a replacement inherits one. New cards count in PCI order."""
@@ -88,19 +88,19 @@ class Roster(msgspec.Struct, frozen=True):
         return names
 
 
-def load_roster(path: Path) -> Roster:
+def load_registry(path: Path) -> DeviceRegistry:
     """Raises `OSError` or `msgspec.DecodeError`."""
     if not path.exists():
-        return Roster()
-    return msgspec.json.decode(path.read_bytes(), type=Roster)
+        return DeviceRegistry()
+    return msgspec.json.decode(path.read_bytes(), type=DeviceRegistry)
 
 
-def save_roster(path: Path, roster: Roster) -> None:
+def save_registry(path: Path, registry: DeviceRegistry) -> None:
     """Whole or not at all: the crash that loses a card must not also lose the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_suffix(".new")
     with draft.open("wb") as file:
-        file.write(msgspec.json.format(msgspec.json.encode(roster)))
+        file.write(msgspec.json.format(msgspec.json.encode(registry)))
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)

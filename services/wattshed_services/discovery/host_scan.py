@@ -21,7 +21,7 @@ _UNSCANNED = "its driver no longer answers; see discovery's log"
 
 
 @dataclass(frozen=True)
-class Sight:
+class HostScan:
     """`simulated` is a cluster file's node. `failures` says by vendor why a scan failed."""
 
     machine: Machine
@@ -38,7 +38,7 @@ class Hardware:
         self._gpus: list[Gpu] = []
         self._failed_scans: Counter[str] = Counter()
 
-    def look(self) -> Sight:
+    def look(self) -> HostScan:
         scan = self._scanner.scan(self._timeout_seconds)
         self._failed_scans = Counter({v: self._failed_scans[v] + 1 for v in scan.failures})
         self._gpus = scan.gpus + [
@@ -47,14 +47,14 @@ class Hardware:
             for gpu in self._gpus
             if (failed := self._failed_scans[gpu.vendor])
         ]
-        return Sight(this_machine(), self._gpus, failures=scan.failures)
+        return HostScan(this_machine(), self._gpus, failures=scan.failures)
 
 
-def read_saved(path: Path) -> Sight:
+def read_saved(path: Path) -> HostScan:
     """Saved vendor output, with this host's cores and memory, or a one-node cluster file."""
     text = read_text(path)
     if (gpus := checked(str(path), parse_gpus, text)) is not None:
-        return Sight(this_machine(), gpus)
+        return HostScan(this_machine(), gpus)
     wanted = (
         "give the output of `nvidia-smi -q -x`, `amd-smi static --json` or "
         "`rocm-smi -a --showmeminfo vram --json`, or a cluster file with one node"
@@ -71,4 +71,6 @@ def read_saved(path: Path) -> Sight:
     inventory = nodes[0].inventory()
     millicores = parse_milli(nodes[0].cpus)
     cores = tuple(range(math.ceil(millicores / MILLI)))
-    return Sight(Machine(cores, millicores, inventory.agents[0].memory_bytes), simulated=inventory)
+    return HostScan(
+        Machine(cores, millicores, inventory.agents[0].memory_bytes), simulated=inventory
+    )
