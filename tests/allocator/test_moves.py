@@ -243,3 +243,15 @@ def test_a_large_workload_moves_a_few_replicas_in_each_turn():
     moved = len(cell.states()) - 800
     cell.wait(1)
     assert 0 < moved < len(cell.states()) - 800 < 400
+
+
+def test_a_replica_that_comes_back_long_after_it_was_replaced_is_asked_to_stop():
+    cell = Cell(node("a"), node("b"), node("c"))
+    cell.place(gpus=1)
+    cell.silent.add("a")
+    cell.wait(80)
+    cell.ready()
+    cell.wait(60)
+    cell.silent.clear()
+    cell.wait(5)
+    assert cell.states() == [("a", "stopping"), ("b", "ready")]

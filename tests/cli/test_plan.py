@@ -36,8 +36,8 @@ def test_a_refusal_is_explained_and_is_status_1(plan):
         "",
         "b: refused",
         "  REASON    NODES  WHY",
-        "  selector      8  the labels of n2 and 7 more do not match node=n1",
         "  gpu           1  needs 8 empty cards; n1 has 7",
+        "  selector      8  the labels of n2 and 7 more do not match node=n1",
         "",
         "1 accepted, 1 refused",
     ]

@@ -125,9 +125,18 @@ async def test_meters_shows_polls_pushes_and_errors_until_removed(
         ("rack:r1", 900, True),
     ]
     header, cards, pdu, rack = (await command(nats_server, "meters")).out.splitlines()
-    assert header.split() == ["DOMAIN", "METER", "DRAW", "AGE", "STATE", "EXCESS", "ERROR"]
-    assert re.match(r"node:\[bold\]n1 +dcgm \(cards only\) +- +- +unknown +- +HTTP 404", cards)
-    assert re.match(r"pdu:a +redfish +2\.1 kW +\d+ s +fresh +2\.1 kW +-$", pdu)
+    assert header.split() == [
+        "DOMAIN",
+        "METER",
+        "DRAW",
+        "AGE",
+        "STATE",
+        "EXCESS",
+        "COUNTS",
+        "NOTE",
+    ]
+    assert re.match(r"node:\[bold\]n1 +dcgm \(cards only\) +- +- +unknown( +-)+ +HTTP 404", cards)
+    assert re.match(r"pdu:a +redfish +2\.1 kW +\d+ s +fresh +2\.1 kW +- +no node is in", pdu)
     assert re.match(r"rack:r1 +push +900 W +1\d min +stale ", rack)
 
     for told in ("removed the meter redfish of pdu:a\n", "pdu:a has no meter redfish\n"):

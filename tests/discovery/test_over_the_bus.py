@@ -32,10 +32,10 @@ async def host(start, client, tmp_path):
     await start(FacilityService)
     await start(Allocator)
 
-    async def host(config, saved=NODE):
+    async def host(config, saved=NODE, name="saved"):
         (tmp_path / "host.toml").write_text(f'scan.interval = "50ms"\n{config}')
-        (tmp_path / "saved").write_text(saved)
-        await start(prepare(tmp_path / "host.toml", None, tmp_path / "saved"))
+        (tmp_path / name).write_text(saved)
+        await start(prepare(tmp_path / "host.toml", None, tmp_path / name))
         await eventually(client.nodes)
 
     return host
@@ -106,7 +106,7 @@ async def test_a_second_host_of_one_name_is_reported(host, client, tmp_path, mon
     await host("")
     (tmp_path / "boot_id").write_text("another host")
     monkeypatch.setattr(identity, "_BOOT_ID", tmp_path / "boot_id")
-    await host("", NODE.replace("count: 5", "count: 1"))
+    await host("", NODE.replace("count: 5", "count: 1"), name="other")
 
     async def warned():
         return [node for node in await client.nodes() if node.warnings]

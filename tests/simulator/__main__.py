@@ -1,4 +1,5 @@
 import argparse
+import gc
 import sys
 import traceback
 from collections import Counter
@@ -23,6 +24,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     seeds = range(arguments.first, arguments.first + arguments.count)
     totals = Counter()
+    gc.freeze()
+    gc.set_threshold(50_000)
     with Pool(arguments.jobs) as pool:
         for done, counts in enumerate(pool.imap(attempt, seeds, chunksize=10), 1):
             totals += counts

@@ -5,6 +5,7 @@ import contextlib
 
 from tests.simulator.loop import elsewhere
 from wattshed import Unavailable
+from wattshed_services.store.streams import StoreFull
 
 
 class Network:
@@ -45,11 +46,16 @@ class Stream:
         self.entries, self.banks = {}, ({}, {})
         self.last, self.last_parts, self.mark = 0, [0, 0], 0
         self._stored, self._fenced = stored, fenced
+        self.refusals = 0
+        """So many of the next appends are refused, each spending a slot as nats-server does."""
 
     def append(self, data, after, mark):
         if self._fenced and after != self.last:
             return False
         self.last += 1
+        if self.refusals:
+            self.refusals -= 1
+            return StoreFull("the simulated account is at its limit")
         if mark:
             self.entries, self.mark = {}, self.last
         self.entries[self.last] = data

@@ -17,7 +17,7 @@ from wattshed_services.store.facility import CHANGES, Change, FacilityState, sto
 from wattshed_services.store.journal import Journal
 
 _CREATED = datetime.fromtimestamp(START, UTC)
-_IMPOSSIBLE_WATTS = 12e6
+_IMPOSSIBLE_WATTS = 60e6
 
 
 class Operator:

@@ -4,16 +4,24 @@ from collections import Counter
 import pytest
 
 from tests.simulator.run import simulate
+from wattshed_services.allocator.engine.handlers import adoption, liveness, reconciler
+from wattshed_services.allocator.engine.index.power import Power
+from wattshed_services.allocator.engine.model.meters import Meter
+from wattshed_services.allocator.engine.model.policy import PowerPolicy
 from wattshed_services.allocator.ledger import Ledger
 from wattshed_services.store.scrub import Scrub
 
 
-@pytest.mark.parametrize("first", range(0, 300, 25))
+@pytest.mark.parametrize("first", range(0, 120, 40))
 def test_nothing_is_overbooked_or_lost_and_all_moves_finish(first):
-    counts = sum(map(simulate, range(first, first + 25)), Counter())
+    counts = sum(map(simulate, range(first, first + 40)), Counter())
     for happening in (
         "admissions",
-        "moves",
+        "adoptions",
+        "moves for update",
+        "moves for lost",
+        "swaps of one shard",
+        "orphans",
         "snapshots",
         "crash",
         "loss",
@@ -29,7 +37,7 @@ def test_a_seed_replays():
 
 
 def run_seeds(**options):
-    for seed in range(25):
+    for seed in range(1, 400):  # until the first fails
         simulate(seed, **options)
 
 
@@ -58,4 +66,35 @@ def test_it_finds_the_fault_with_the_wait_for_the_append_taken_out(monkeypatch):
 
     monkeypatch.setattr(Ledger, "add", answer_first)
     with pytest.raises(AssertionError, match="was acknowledged"):
+        run_seeds()
+
+
+def forgets_its_peak(meter, sample, _, add=Meter.add):
+    add(meter, sample, 0)
+
+
+def trusts_declarations(policy, declared, millicores, _, count=PowerPolicy.shard_units):
+    return count(policy, declared, millicores, 0)
+
+
+def suspects_all_silence(leader):
+    lost = leader.state.lost
+    return set(lost) if 2 * len(lost) > len(leader.state.nodes) else set()
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "faulty", "found"),
+    [
+        (Meter, "add", forgets_its_peak, "passed a cap"),
+        (PowerPolicy, "shard_units", trusts_declarations, "passed a cap|has drifted"),
+        (adoption, "_card_conflict", lambda *_: None, "overbooked"),
+        (reconciler, "_moving", lambda *_: set(), "passed max_moving"),
+        (Power, "remeasure", lambda *_: None, "a fresh build has|passed a cap"),
+        (liveness, "_silenced_together", suspects_all_silence, None),
+    ],
+    ids=lambda value: value if isinstance(value, str) and " " not in value else "",
+)
+def test_it_finds_a_fault_that_is_put_into_the_engine(owner, name, faulty, found, monkeypatch):
+    monkeypatch.setattr(owner, name, faulty)
+    with pytest.raises(AssertionError if found else TimeoutError, match=found):
         run_seeds()

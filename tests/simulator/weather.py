@@ -43,13 +43,19 @@ async def weather(cell, rng, until):
         await passing(4)
         cell.room = Room()
 
-    async def loss(_):
+    async def in_a_lull(harm):
         """Only a running leader can make up for it, so no other fault comes until it has."""
         cell.network.faultiness = 0
         await asyncio.sleep(9)  # for stray messages, and for a takeover that is under way
         if len(cell.leaders) == 1:
-            rng.choice([cell.ledger, cell.facility]).lose_the_start(rng)
+            harm()
             await asyncio.sleep(9)
+
+    async def loss(_):
+        await in_a_lull(lambda: rng.choice([cell.ledger, cell.facility]).lose_the_start(rng))
+
+    async def refusal(_):
+        await in_a_lull(lambda: setattr(cell.ledger, "refusals", rng.randint(1, 3)))
 
     while clock() < until:
         await passing(3)
@@ -58,6 +64,7 @@ async def weather(cell, rng, until):
         cell.network.faultiness = rng.choice([0, 0.01, 0.05])
         cell.silent ^= {rng.choice(NODES)} if len(cell.silent) < 2 else {min(cell.silent)}
         fault = rng.choice([crash, stop, freeze, freeze, partition, outage, shortage, loss])
+        fault = refusal if fault is loss and rng.random() < 0.3 else fault
         cell.witness.counts[fault.__name__] += 1
         await fault(rng.choice(cell.leaders or cell.allocators))
     cell.network.faultiness = 0

@@ -2,15 +2,18 @@ import asyncio
 import os
 import signal
 
+import msgspec
 import pytest
 from structlog.testing import capture_logs
 
 from tests.support.jetstream import fill_store, stream_api
 from tests.support.journals import ListJournal
+from tests.support.processes import NatsServer
 from tests.support.waiting import eventually
-from wattshed import InvalidRequest, Unavailable
+from wattshed import BusOptions, InvalidRequest, Unavailable
+from wattshed._transport.bus import Bus
 from wattshed_services.store import jetstream, streams
-from wattshed_services.store.entries import FORMAT, LostSlot, Unreadable, batches, encode
+from wattshed_services.store.entries import FORMAT, Entry, LostSlot, Unreadable, batches, encode
 from wattshed_services.store.jetstream import JetStreamStore
 
 STREAM = "WATTSHED_LEDGER"
@@ -197,3 +200,43 @@ async def test_a_bad_number_of_replicas_is_refused(bus, monkeypatch, text):
 def test_batches_split_only_between_items():
     assert list(batches([b"aa", b"b", b"cccc", b"d"], 3)) == [[b"aa", b"b"], [b"cccc"], [b"d"]]
     assert list(batches([], 3)) == [[]]
+
+
+async def test_a_slot_that_a_full_account_spends_on_a_refused_write_harms_nothing(tmp_path):
+    users = "users: [{user: cell, password: secret}]"
+    config = f"accounts {{ A {{ jetstream {{ max_file: 1MB }}, {users} }} }}\nno_auth_user: cell"
+    server = NatsServer(tmp_path, config).start()
+    bus = Bus(BusOptions(nats=server.url), "test")
+    try:
+        await bus.open(wait=False)
+        writer, follower = ListJournal(bus), ListJournal(bus)
+        await writer.read()
+        await writer.write("first")
+        await follower.read()
+        await fill_store(bus, piece_bytes=64 << 10)
+        writing = asyncio.create_task(writer.write("x" * 100_000))
+        await eventually(lambda: writer.journal.trouble)
+        await stream_api(bus, "DELETE", "FILLER")
+        await writing
+        await writer.write("last")
+        assert await follower.read() == await ListJournal(bus).read() == writer.records
+    finally:
+        await bus.close()
+        server.kill()
+
+
+async def test_a_follower_that_saw_a_write_before_it_was_taken_back_reads_afresh(opened):
+    class TakingBack(JetStreamStore):
+        taken_back = None
+
+        async def read(self, sequence):
+            return None if sequence == self.taken_back else await super().read(sequence)
+
+    writer, follower = await opened(), await opened(store=TakingBack)
+    await writer.write("first")
+    await writer.write("refused")
+    await follower.read()
+    follower.store.taken_back = 2
+    again = Entry(FORMAT, "writer", [msgspec.Raw(encode("refused"))], skips=1)
+    assert await writer.store.append(encode(again), 2, False)
+    assert await follower.read_patiently() == ["first", "refused"]

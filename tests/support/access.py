@@ -90,7 +90,7 @@ class ShippedServer(NatsServer):
                 shipped.replace("include server.conf", "include server-2.9.conf")
             )
             file = file.replace("server.conf", "server-2.9.conf")
-        self.argv[-1] = str(self.folder / file)
+        self.argv[self.argv.index("-c") + 1] = str(self.folder / file)
         certificate = Certificate(self.folder, "server", ca)
         self.env |= {f"{user.upper().replace('-', '_')}_PASSWORD": f"pw-{user}" for user in USERS}
         self.env |= env | {

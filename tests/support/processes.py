@@ -98,6 +98,7 @@ class NatsServer(Process):
                 told = next(self.folder.glob(f"*_{self.child.pid}.ports"))
                 self.ports = json.loads(told.read_text())
                 return self
-            assert self.child.poll() is None, self.output()
-            assert time.monotonic() < deadline, self.output()
+            if self.child.poll() is not None or time.monotonic() > deadline:
+                self.kill()
+                raise AssertionError(self.output())
             time.sleep(0.01)

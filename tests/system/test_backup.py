@@ -94,7 +94,7 @@ async def test_the_facility_is_never_behind_the_ledger(
         (lambda data: data[:-1], "damaged or cut short"),
         (lambda data: data[:20], "damaged or cut short"),
         (lambda data: data[:9_000] + b"!" + data[9_001:], "damaged or cut short"),
-        (lambda data: data.replace(b"backup 1", b"backup 2", 1), "has format 2"),
+        (lambda data: data.replace(b"backup 2", b"backup 3", 1), "has format 3"),
         (lambda data: b"nodes: []\n", "is no Wattshed backup"),
         (lambda data: b"", "is no Wattshed backup"),
     ],

@@ -130,8 +130,8 @@ async def test_a_refusal_links_to_the_hold_and_the_reading_that_decided_it(cell,
     expected = {
         "outcome": "refused",
         "reason": "power_cap",
-        "reasons": ["held", "power_cap"],
-        "domains": ["rack:r2", "rack:r3", "rack:r1"],
+        "reasons": ["power_cap", "held"],
+        "domains": ["rack:r1", "rack:r2", "rack:r3"],
         "power.domain": "rack:r1",
         "power.cap_watts": 10_000,
         "power.limit_watts": 9_000,
@@ -203,7 +203,8 @@ async def test_otlp_carries_the_metrics_that_prometheus_scrapes(cell, client):
     assert latency.sum == scraped["wattshed_request_duration_seconds_sum", "workload.dry_run"]
     assert latency.count == sum(latency.bucket_counts) == 1
     assert len(latency.bucket_counts) == len(latency.explicit_bounds) + 1
-    assert point("decisions", "sum", operation="dry_run", outcome="accepted").as_double == 1
+    accepted = {"operation": "dry_run", "outcome": "accepted"}
+    assert await eventually(lambda: point("decisions", "sum", **accepted).as_double) == 1
     assert point("domain_planned_watts", "gauge", domain="rack:r3").as_double >= 2700
     assert cell.otlp.metrics["wattshed-allocator", "wattshed_domain_planned_watts"].unit == "W"
 

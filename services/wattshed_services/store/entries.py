@@ -93,12 +93,14 @@ class Entry(_Version, omit_defaults=True):
     """One append, or one part of a snapshot. Only a later snapshot leads past a `bar`.
 
     A `snapshot` is named twice: by a mark among the entries, and by a manifest in its own bank.
+    `skips` counts the empty slots just before it, which the server spent on writes that it refused.
     """
 
     writer: str
     records: list[msgspec.Raw]
     snapshot: Snapshot | None = None
     bar: bool = False
+    skips: int = 0
 
 
 def decode_entry(data: bytes | None) -> Entry | None:

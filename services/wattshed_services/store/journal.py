@@ -5,10 +5,12 @@ slot. So whoever appends has seen everything before it, with no lock or lease to
 """
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from wattshed._transport.connection import Disconnected
 from wattshed.errors import Unavailable
@@ -112,16 +114,28 @@ class Journal(Generic[Record]):
             self.pin(None)
 
     async def _append(self, entry: Entry) -> None:
-        data = encode(entry)
+        data, was_refused = encode(entry), False
         while True:
+            after = self.sequence + entry.skips
             try:
-                stored = await self.store.append(data, self.sequence, entry.snapshot is not None)
+                stored = await self.store.append(data, after, entry.snapshot is not None)
             except Unavailable as error:
-                stored = False
+                stored, was_refused = False, was_refused or error.code == "store_full"
                 if self._note(error):
                     log.warning("an append is not acknowledged; resending", cause=error.message)
-            if stored or await self._slot_holds(data):
+            if stored:
                 break
+            with contextlib.suppress(Unavailable):
+                if (last := await self.store.last()) != after:
+                    if last > after and await self.store.read(after + 1) == data:
+                        break
+                    if not (was_refused and await self._are_spent(last)):
+                        raise LostSlot
+                    entry, self._draft = replace(entry, skips=last - self.sequence), None
+                    if entry.snapshot:  # it names a slot that is gone
+                        await self._append(replace(entry, snapshot=None))
+                        raise LostSlot
+                    data = encode(entry)
             await asyncio.sleep(_RESEND_SECONDS)
         self.trouble = None
         self._count(entry)
@@ -134,17 +148,15 @@ class Journal(Generic[Record]):
         self.trouble = error
         return True
 
-    async def _slot_holds(self, data: bytes) -> bool:
-        """Whether the next slot is ours: False while it is empty or cannot be read."""
-        try:
-            last = await self.store.last()
-            if last == self.sequence:
+    async def _are_spent(self, last: int) -> bool:
+        """Whether all the slots past ours are empty.
+
+        At an account's limit, nats-server stores a message, removes it again, and then refuses it.
+        """
+        for slot in range(last, self.sequence, -1):
+            if await self.store.read(slot) is not None:
                 return False
-            if last > self.sequence and await self.store.read(self.sequence + 1) == data:
-                return True
-        except Unavailable:
-            return False
-        raise LostSlot
+        return last > self.sequence
 
     async def _catch_up(self, apply: Callable[[Record], None], reset: Callable[[], None]) -> None:
         last = await self.store.last()
@@ -152,35 +164,50 @@ class Journal(Generic[Record]):
             self._draft = None  # its tail would lack what others have written
         if last < self.sequence:
             log.error("the journal has gone back; reading it afresh", had=self.sequence, has=last)
-            reset()
-            self.sequence, self.backlog, self.snapshot = 0, 0, None
+            self._forget(reset)
         if last and not self.sequence and (snapshot := await snapshots.marked(self.store)):
             await self._load(snapshot, apply, reset)
         while self.sequence < last:
-            if obstacle := await self._read_ahead(last, apply):
+            if obstacle := await self._read_ahead(last, apply, reset):
                 if not (snapshot := await snapshots.newest(self.store, self.sequence, last)):
                     raise obstacle
                 await self._load(snapshot, apply, reset)
 
-    async def _read_ahead(self, last: int, apply: Callable[[Record], None]) -> Unavailable | None:
+    async def _read_ahead(
+        self, last: int, apply: Callable[[Record], None], reset: Callable[[], None]
+    ) -> Unavailable | None:
         """Apply the next few entries in order, or say what is in the way."""
-        slots = range(self.sequence + 1, min(last, self.sequence + _READ_AHEAD) + 1)
+        began, empty = self.sequence, 0
+        slots = range(began + 1, min(last, began + _READ_AHEAD) + 1)
         for data in await asyncio.gather(*map(self.store.read, slots), return_exceptions=True):
             if isinstance(data, BaseException):
                 raise data
             if data is None:
-                return Damaged(f"entry {self.sequence + 1} is missing and no snapshot covers it")
+                empty += 1
+                continue
             entry = decode_entry(data)
             if entry is None:
                 log.error("skipping an entry that is not Wattshed's", sequence=self.sequence + 1)
                 entry = Entry(FORMAT, "", [])
+            if empty > entry.skips:
+                break
+            if empty < entry.skips:
+                self._forget(reset)
+                raise Unavailable("an entry that was read has been taken back; reading afresh")
             if entry.bar:
                 return Unavailable(
                     "a restore is unfinished; wait for it, or run `wattshed restore` again"
                 )
             self._apply(entry.records, apply)
             self._count(entry)
+            empty = 0
+        if self.sequence == began:
+            return Damaged(f"entry {began + 1} is missing and no snapshot covers it")
         return None
+
+    def _forget(self, reset: Callable[[], None]) -> None:
+        reset()
+        self.sequence, self.backlog, self.snapshot = 0, 0, None
 
     async def _load(
         self, snapshot: Snapshot, apply: Callable[[Record], None], reset: Callable[[], None]
@@ -204,6 +231,6 @@ class Journal(Generic[Record]):
             apply(record)
 
     def _count(self, entry: Entry) -> None:
-        self.sequence += 1
+        self.sequence += 1 + entry.skips
         self.backlog = 0 if entry.snapshot else self.backlog + 1 + len(entry.records)
         self.snapshot = entry.snapshot or self.snapshot

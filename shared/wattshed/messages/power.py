@@ -78,7 +78,7 @@ class Reading(Request):
         )
 
 
-class Pushed(Report):
+class Pushed(Report, omit_defaults=True):
     """`counted`: the allocator has the reading, and every later decision counts it."""
 
     counted: bool

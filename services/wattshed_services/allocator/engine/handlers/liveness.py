@@ -70,6 +70,8 @@ def _turn(leader: LeaderState, node: Node, last_heard: float | None) -> None:
     kind = "back" if last_heard is None else "lost"
     leader.notify(f"node.{kind}", f"{node.name} is {kind}", domain=f"node:{node.name}")
     notifications.note_change_of(leader, node, f"node {node.name} is {kind}")
+    # What was replaced meanwhile runs twice now.
+    leader.to_reconcile.update((name, None) for name, _, _ in node.bookings)
 
 
 def _silenced_together(leader: LeaderState) -> set[Node]:
