@@ -1,7 +1,8 @@
 """Each folder here is a cell as a release stored it. Never change one: add the next beside it.
 
-`streams.msgpack` has the messages of its streams (empty where one was dropped), `cell.backup` its backup, and
-`expected.json` what it listed. Later releases may list more fields, but none of these otherwise.
+`streams.msgpack` has the messages of its streams (empty where one was dropped), `cell.backup`
+its backup, and `expected.json` what it listed. Later releases may list more fields, but none of
+these otherwise.
 """
 
 import json
