@@ -131,6 +131,10 @@ def _settled(cell, name):
         for replica in audit.replicas[name].values()
         if cell.silent.isdisjoint(shard.node for shard in replica.allocations)
     ]
+    for replica in audit.replicas[name].values():
+        survives = any(shard.node not in cell.silent for shard in replica.allocations)
+        if survives and replica not in reachable and replica.state != "stopping":
+            return False  # the rest of a broken gang holds its nodes for nothing
     spec = witness.specs.get(audit.uids[name])
     return len(reachable) == audit.wanted[name].wanted and all(
         replica.state == "ready"
