@@ -23,6 +23,9 @@ HOLDS_ON_A_DOMAIN = 100  # they are listed with it, in one message
 METERS = 100_000
 METERS_OF_A_DOMAIN = 64
 NODES = 100_000
+WAITING = 1_000_000  # the most that `max_waiting` may be
+TEAMS = 1_000
+PRIORITY = 2**31 - 1  # either side of 0, as in Kubernetes
 
 FILE_BYTES = 64 << 20
 FILE_VALUES = 3_500_000  # keys and values, or a sheet's cells

@@ -114,6 +114,11 @@ def _composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def words_of(model: str) -> frozenset[str]:
+    """A card's model is matched by whole words, so that A10 is not an A100."""
+    return frozenset(re.findall(r"[^\W_]+", model.lower()))
+
+
 def in_natural_order(name: str) -> list[str | int]:
     """A sort key that puts `r2` before `r10`."""
     parts = re.split(r"([0-9]+)", name)

@@ -77,6 +77,8 @@ RELEASE = _route("workload.release", m.WorkloadRef, m.Released, "Free a whole wo
 EXPLAIN = _route("workload.explain", m.ReplicaRef, m.Decision, "A placement, or a recent refusal.")
 WORKLOADS = _route("workload.list", m.WorkloadListing, m.Page[m.Decision], "List placements.")
 RECENT = _route("workload.recent", m.Listing, m.Page[m.Event], "Recent decisions, newest first.")
+QUEUE = _route("workload.queue", m.QueueListing, m.Page[m.Decision], "List the line, in order.")
+TEAMS = _route("team.list", m.Listing, m.Page[m.TeamStatus], "List teams, with their use.")
 
 INVENTORY = _route("inventory.*", m.Inventory, NO_REPLY, "A node's inventory and heartbeat.")
 ROLL_CALL = _route("roll_call", m.RollCall, NO_REPLY, "Asks for inventory and readings.", "anyone")

@@ -10,6 +10,7 @@ from wattshed.messages.decisions import (
     Released,
     Replica,
     Shard,
+    Waiting,
 )
 from wattshed.messages.events import Event
 from wattshed.messages.facility import (
@@ -43,11 +44,13 @@ from wattshed.messages.status import (
     NodeRef,
     NodeStatus,
     Page,
+    QueueListing,
     Removed,
     Resume,
     Resumed,
     WorkloadListing,
 )
+from wattshed.messages.teams import Quota, Team, TeamStatus, TeamUse
 from wattshed.messages.workloads import (
     Ready,
     Replace,
@@ -103,6 +106,8 @@ __all__ = [
     "NodeStatus",
     "Page",
     "Pushed",
+    "QueueListing",
+    "Quota",
     "Reading",
     "Ready",
     "Receipt",
@@ -120,7 +125,11 @@ __all__ = [
     "ShardGroup",
     "Stopped",
     "Taken",
+    "Team",
+    "TeamStatus",
+    "TeamUse",
     "Update",
+    "Waiting",
     "Workload",
     "WorkloadListing",
     "WorkloadRef",

@@ -76,9 +76,12 @@ class Adoption(Request):
     request_id: str | None = None
     uid: str | None = None
     spec: Update | None = None
+    team: str | None = None
+    user: str | None = None
 
     def __post_init__(self) -> None:
         check_given(self, check_name, "name", "node", "agent", "owner", "request_id", "uid")
+        check_given(self, check_name, "team", "user")
         _check_amounts(self)
         is_empty = self.spec and not (self.node or self.replicas or self.gpus or self.agent)
         if is_empty:

@@ -1,5 +1,6 @@
 """What the allocator answers."""
 
+from datetime import datetime
 from typing import Any, Literal
 
 from wattshed.messages._base import Report
@@ -56,7 +57,8 @@ class Shard(Report, gc=False):
 class Replica(Report, gc=False):
     """`degraded`: a card of it is unhealthy or gone, or a node of it is lost.
 
-    An `outdated` replica has a spec from before an update, and is to be replaced.
+    An `outdated` replica has a spec from before an update, and is to be replaced. One that was
+    `preempted_by` another workload is asked to stop, and then waits again.
     """
 
     id: str
@@ -66,6 +68,22 @@ class Replica(Report, gc=False):
     degraded: bool = False
     rejections: tuple[Rejection, ...] = ()
     outdated: bool = False
+    preempted_by: str | None = None
+
+
+class Waiting(Report, gc=False):
+    """So many `replicas` are in the line, whose first `position` is 1.
+
+    `expected_start` follows from time limits, and is null where those do not say. Room is being
+    kept for a workload that is `reserved`. `victims` have been asked to stop for it.
+    """
+
+    position: int
+    since: datetime
+    expected_start: datetime | None = None
+    replicas: int = 1
+    reserved: bool = False
+    victims: tuple[str, ...] = ()
 
 
 class Decision(Report, gc=False):
@@ -75,6 +93,9 @@ class Decision(Report, gc=False):
     `ready`, and so many `degraded`. `explain` and `update` also give `blocked`: why a replacement
     that is due has no place yet. A `partial` decision lists only the replicas that have changed,
     and the ids of those that are `gone`. `released` marks the last that is told of a workload.
+
+    A workload that is `waiting` with no replica is not `accepted`, and its `rejections` say why it
+    cannot start now. At its `deadline` it is asked to stop, and is `timed_out`.
     """
 
     workload: str
@@ -95,6 +116,10 @@ class Decision(Report, gc=False):
     partial: bool = False
     gone: tuple[str, ...] = ()
     released: bool = False
+    waiting: Waiting | None = None
+    deadline: datetime | None = None
+    timed_out: bool = False
+    preempted_by: str | None = None
 
 
 class Released(Report):

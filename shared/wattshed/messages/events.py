@@ -10,6 +10,7 @@ class Event(Report):
     """`kind` is also the end of the subject, and more kinds may be added.
 
     - `workload.placed`, `.refused`, `.changed`, `.released`, with the `decision`
+    - `workload.queued`, `.preempted`, `.timed_out`, likewise. A start from the line is `.placed`
     - `replica.changed`, with a partial decision as its `change`. A large workload sends these,
       and soon after one `workload.changed` that only `repeats` them
     - `node.joined`, `.changed`, `.lost`, `.back`, `.removed`, `.conflict`, with `node:NAME`

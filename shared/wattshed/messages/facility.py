@@ -7,7 +7,16 @@ import msgspec
 
 from wattshed import limits
 from wattshed.errors import InvalidRequest
-from wattshed.messages._base import Report, Request, check_given, checked, node_labels
+from wattshed.messages._base import (
+    Report,
+    Request,
+    check_given,
+    check_names,
+    check_range,
+    checked,
+    node_labels,
+)
+from wattshed.messages.teams import Team
 from wattshed.names import BASE_WATTS, check_name, check_text, clean_domain
 from wattshed.units import (
     Duration,
@@ -69,7 +78,7 @@ class Hold(Request):
 
 
 class Facility(Request):
-    """Policy, budgets and standing holds. Applying one replaces the one applied before."""
+    """Policy, budgets, teams and standing holds. Applying one replaces the one applied before."""
 
     margin: float = 0.1
     node_watts: Power = 400
@@ -85,8 +94,15 @@ class Facility(Request):
     budgets: dict[str, Budget] = {}
     holds: tuple[Hold, ...] = ()
     declared_floor: float = 0.1
+    teams: dict[str, Team] = {}
+    reserve_after: Duration = "1h"
+    usage_half_life: Duration = "7d"
+    max_waiting: int = 200_000
 
     def __post_init__(self) -> None:
+        check_names("teams", list(self.teams), limits.TEAMS)
+        check_range("max_waiting", self.max_waiting, 0, limits.WAITING)
+        check_given(self, parse_seconds, "reserve_after")
         if not 0 <= self.declared_floor <= 1:
             raise InvalidRequest(
                 f"declared_floor: {self.declared_floor} is outside [0, 1]; write 10% as 0.1"
@@ -95,7 +111,7 @@ class Facility(Request):
             raise InvalidRequest(f"margin: {self.margin} is outside [0, 1); write 10% as 0.1")
         check_given(self, parse_watts, "node_watts", "gpu_watts", "cpu_core_watts")
         check_given(self, parse_seconds, "settle", "meter_lag", "peak_window", "replace_after")
-        for field in ("measured_fresh", "lost_after"):
+        for field in ("measured_fresh", "lost_after", "usage_half_life"):
             if not checked(field, parse_seconds, getattr(self, field)):
                 raise InvalidRequest(f"{field}: must be above 0, as in 30s")
         budgets: dict[str, Budget] = {}
@@ -190,10 +206,10 @@ class HoldStatus(Report):
 
 
 class Difference(Report):
-    """One budget or hold, by its domain, or one key of the policy, as it was and as it is."""
+    """One budget or hold, by its domain, one team or one key of the policy, before and after."""
 
     action: Literal["removed", "changed", "added"]
-    kind: Literal["budget", "hold", "policy"]
+    kind: Literal["budget", "hold", "policy", "team"]
     name: str
     before: Any = None
     after: Any = None

@@ -32,6 +32,16 @@ class WorkloadListing(Listing):
         check_given(self, check_name, "owner")
 
 
+class QueueListing(Listing):
+    """The line, in order. Later pages shift as it moves."""
+
+    team: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_given(self, check_name, "team")
+
+
 class NodeListing(Listing):
     domain: str | None = None
 

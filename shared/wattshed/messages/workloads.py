@@ -81,20 +81,28 @@ class Workload(Request, gc=False):
     shards_per_node: int = 1
     move: Literal["replica", "shard"] = "replica"
     keep_replicas: bool = False
+    queue: bool = False
+    priority: int = 0
+    team: str | None = None
+    user: str | None = None
+    time_limit: Duration | None = None
+    preemptible: bool = False
 
     def __post_init__(self) -> None:
         self._check(self.replicas, least_replicas=1)
 
     def _check(self, replicas: int, least_replicas: int) -> None:
         _check_shards(self)
-        check_given(self, check_name, "owner", "request_id")
+        check_given(self, check_name, "owner", "request_id", "team", "user")
+        check_range("priority", self.priority, -limits.PRIORITY - 1, limits.PRIORITY)
         check_range("replicas", replicas, least_replicas, limits.REPLICAS)
         shards = self._check_groups() if self.groups else self.shards
         check_range("replicas x shards", replicas * shards, least_replicas, limits.SHARDS_IN_ALL)
         check_range("max_moving", self.max_moving, 1, limits.REPLICAS)
         check_range("shards_per_node", self.shards_per_node, 1, limits.SHARDS)
-        if self.lease is not None and checked("lease", parse_seconds, self.lease) < 1:
-            raise InvalidRequest("lease: is under a second; use 1s or more, or leave it out")
+        for key, duration in (("lease", self.lease), ("time_limit", self.time_limit)):
+            if duration is not None and checked(key, parse_seconds, duration) < 1:
+                raise InvalidRequest(f"{key}: is under a second; use 1s or more, or leave it out")
         if not self.groups:
             _check_it_asks(self)
 
@@ -114,9 +122,10 @@ class Workload(Request, gc=False):
 
 
 class Update(Workload, kw_only=True):
-    """A placed workload's whole new spec. Without `replicas` or `owner`, those stay as they are.
+    """A placed workload's whole new spec.
 
-    With a `uid`, it does nothing to a namesake. A repeat with the same `request_id` does nothing.
+    Without `replicas`, `owner`, `team` or `user`, those stay as they are. With a `uid`, it does
+    nothing to a namesake. A repeat with the same `request_id` does nothing.
     """
 
     replicas: int | None = None  # type: ignore[assignment]

@@ -1,10 +1,10 @@
 """A request in integers: what one shard needs, and which cards will do."""
 
 import math
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from wattshed.names import words_of
 from wattshed.units import MILLI, parse_thousandths
 from wattshed_services.allocator.engine.model.records import Resources
 
@@ -54,7 +54,7 @@ class Shape(NamedTuple):
         return (
             kind.mig == self.mig
             and kind.memory_bytes >= self.card_bytes
-            and (not self.models or any(_names(model, kind.model) for model in self.models))
+            and (not self.models or any(names_model(model, kind.model) for model in self.models))
         )
 
     def family_of(self, kind: CardKind) -> Family:
@@ -90,7 +90,5 @@ def shape_of(asked: Resources) -> Shape:
 
 
 @lru_cache(maxsize=4096)
-def _names(asked: str, model: str) -> bool:
-    """Whole words only, so that A10 is not an A100."""
-    asked_words, words = (set(re.findall(r"[^\W_]+", text.lower())) for text in (asked, model))
-    return bool(asked_words) and asked_words <= words
+def names_model(asked: str, model: str) -> bool:
+    return bool(words_of(asked)) and words_of(asked) <= words_of(model)
