@@ -124,6 +124,22 @@ channels:
     messages:
       Listing:
         $ref: '#/components/messages/Listing'
+  workload_queue:
+    address: '{prefix}.v1.workload.queue'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      QueueListing:
+        $ref: '#/components/messages/QueueListing'
+  team_list:
+    address: '{prefix}.v1.team.list'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      Listing:
+        $ref: '#/components/messages/Listing'
   inventory:
     address: '{prefix}.v1.inventory.{node}'
     parameters:
@@ -320,6 +336,8 @@ channels:
         $ref: '#/components/messages/DecisionPage'
       EventPage:
         $ref: '#/components/messages/EventPage'
+      TeamStatusPage:
+        $ref: '#/components/messages/TeamStatusPage'
       NodeStatusPage:
         $ref: '#/components/messages/NodeStatusPage'
       Removed:
@@ -524,6 +542,32 @@ operations:
         $ref: '#/channels/inbox'
       messages:
       - $ref: '#/channels/inbox/messages/EventPage'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  workload_queue:
+    action: receive
+    summary: List the line, in order.
+    channel:
+      $ref: '#/channels/workload_queue'
+    tags:
+    - name: allocator
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/DecisionPage'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  team_list:
+    action: receive
+    summary: List teams, with their use.
+    channel:
+      $ref: '#/channels/team_list'
+    tags:
+    - name: allocator
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/TeamStatusPage'
       - $ref: '#/channels/inbox/messages/ErrorReply'
   inventory:
     action: receive
@@ -847,6 +891,14 @@ components:
             shards: 2
             gpus: 8
           move: shard
+      - payload:
+          name: sweep
+          gpus: 8
+          queue: true
+          team: research
+          priority: -1
+          time_limit: 4h
+          preemptible: true
     Decision:
       name: Decision
       traits:
@@ -891,6 +943,19 @@ components:
             nodes: 3
             message: 'rack r1 would draw 13.9 kW, over its 13.5 kW limit (cap 15.0 kW less 10%): 8.3 kW
               planned, 5.6 kW for this shard'
+      - payload:
+          workload: sweep
+          uid: 3b9d5e0c71f2a4d68c05
+          accepted: false
+          waiting:
+            position: 3
+            since: '2030-01-31T21:40:00Z'
+            expected_start: '2030-01-31T23:00:00Z'
+          rejections:
+          - reason: gpu
+            domain: null
+            nodes: 9
+            message: needs 8 empty cards; n1 has 4
     Adoption:
       name: Adoption
       traits:
@@ -1091,6 +1156,42 @@ components:
                 nodes: 3
                 message: 'rack r2 is held: cooling'
             trace_id: 0af7651916cd43dd8448eb211c80319c
+    QueueListing:
+      name: QueueListing
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/QueueListing'
+      examples:
+      - payload: {}
+      - payload:
+          team: research
+          limit: 100
+    TeamStatusPage:
+      name: TeamStatusPage
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/TeamStatusPage'
+      examples:
+      - payload:
+          items:
+          - name: research
+            used:
+              gpus: 24
+              watts: 16800
+              gpus_by_model:
+                H100: 24
+            guarantee:
+              gpus: 16
+              watts: 12kW
+            limit:
+              gpus: 48
+            weight: 2
+            borrowing: true
+            waiting: 3
+            share: 0.8
+            fair_share: 0.5
     Inventory:
       name: Inventory
       traits:
@@ -1311,6 +1412,20 @@ components:
             rack:r1:
               cap_watts: 30kW
               other_watts: 500
+      - payload:
+          teams:
+            research:
+              guarantee:
+                gpus: 16
+                watts: 12kW
+              limit:
+                gpus: 48
+              weight: 2
+            serving:
+              guarantee:
+                gpus:
+                  H100: 8
+              max_priority: 100
     Export:
       name: Export
       traits:
@@ -1653,6 +1768,31 @@ components:
         keep_replicas:
           type: boolean
           default: false
+        queue:
+          type: boolean
+          default: false
+        priority:
+          type: integer
+          default: 0
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        user:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        time_limit:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        preemptible:
+          type: boolean
+          default: false
       required:
       - name
       additionalProperties: false
@@ -1744,7 +1884,12 @@ components:
 
         that is due has no place yet. A `partial` decision lists only the replicas that have changed,
 
-        and the ids of those that are `gone`. `released` marks the last that is told of a workload.'
+        and the ids of those that are `gone`. `released` marks the last that is told of a workload.
+
+
+        A workload that is `waiting` with no replica is not `accepted`, and its `rejections` say why it
+
+        cannot start now. At its `deadline` it is asked to stop, and is `timed_out`.'
       type: object
       properties:
         workload:
@@ -1816,6 +1961,24 @@ components:
         released:
           type: boolean
           default: false
+        waiting:
+          anyOf:
+          - $ref: '#/components/schemas/Waiting'
+          - type: 'null'
+          default: null
+        deadline:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        timed_out:
+          type: boolean
+          default: false
+        preempted_by:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
       required:
       - workload
       - uid
@@ -1825,7 +1988,9 @@ components:
       description: '`degraded`: a card of it is unhealthy or gone, or a node of it is lost.
 
 
-        An `outdated` replica has a spec from before an update, and is to be replaced.'
+        An `outdated` replica has a spec from before an update, and is to be replaced. One that was
+
+        `preempted_by` another workload is asked to stop, and then waits again.'
       type: object
       properties:
         id:
@@ -1856,6 +2021,11 @@ components:
         outdated:
           type: boolean
           default: false
+        preempted_by:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
       required:
       - id
       - state
@@ -1978,6 +2148,39 @@ components:
       - domain
       - nodes
       - message
+    Waiting:
+      title: Waiting
+      description: 'So many `replicas` are in the line, whose first `position` is 1.
+
+
+        `expected_start` follows from time limits, and is null where those do not say. Room is being
+
+        kept for a workload that is `reserved`. `victims` have been asked to stop for it.'
+      type: object
+      properties:
+        position:
+          type: integer
+        since:
+          type: string
+        expected_start:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        replicas:
+          type: integer
+          default: 1
+        reserved:
+          type: boolean
+          default: false
+        victims:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - position
+      - since
     Adoption:
       title: Adoption
       description: 'A workload that already runs: one shard by `node` and `gpus`, or many by `replicas`.
@@ -2045,6 +2248,16 @@ components:
         spec:
           anyOf:
           - $ref: '#/components/schemas/Update'
+          - type: 'null'
+          default: null
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        user:
+          anyOf:
+          - type: string
           - type: 'null'
           default: null
       required:
@@ -2141,11 +2354,12 @@ components:
       additionalProperties: false
     Update:
       title: Update
-      description: 'A placed workload''s whole new spec. Without `replicas` or `owner`, those stay as
-        they are.
+      description: 'A placed workload''s whole new spec.
 
 
-        With a `uid`, it does nothing to a namesake. A repeat with the same `request_id` does nothing.'
+        Without `replicas`, `owner`, `team` or `user`, those stay as they are. With a `uid`, it does
+
+        nothing to a namesake. A repeat with the same `request_id` does nothing.'
       type: object
       properties:
         name:
@@ -2274,6 +2488,31 @@ components:
           - shard
           default: replica
         keep_replicas:
+          type: boolean
+          default: false
+        queue:
+          type: boolean
+          default: false
+        priority:
+          type: integer
+          default: 0
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        user:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        time_limit:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        preemptible:
           type: boolean
           default: false
         replicas:
@@ -2518,7 +2757,8 @@ components:
     Event:
       title: Event
       description: "`kind` is also the end of the subject, and more kinds may be added.\n\n- `workload.placed`,\
-        \ `.refused`, `.changed`, `.released`, with the `decision`\n- `replica.changed`, with a partial\
+        \ `.refused`, `.changed`, `.released`, with the `decision`\n- `workload.queued`, `.preempted`,\
+        \ `.timed_out`, likewise. A start from the line is `.placed`\n- `replica.changed`, with a partial\
         \ decision as its `change`. A large workload sends these,\n  and soon after one `workload.changed`\
         \ that only `repeats` them\n- `node.joined`, `.changed`, `.lost`, `.back`, `.removed`, `.conflict`,\
         \ with `node:NAME`\n- `meter.stale`, `.fresh`, `.removed`, with the `domain` and the `meter`\n\
@@ -2581,6 +2821,134 @@ components:
       required:
       - kind
       - time
+    QueueListing:
+      title: QueueListing
+      description: The line, in order. Later pages shift as it moves.
+      type: object
+      properties:
+        after:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        limit:
+          type: integer
+          default: 1000
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required: []
+      additionalProperties: false
+    TeamStatusPage:
+      title: TeamStatusPage
+      description: '`next` is null on the last page.'
+      type: object
+      properties:
+        items:
+          type: array
+          items:
+            $ref: '#/components/schemas/TeamStatus'
+        next:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - items
+    TeamStatus:
+      title: TeamStatus
+      description: '`share` is the team''s part of all recent use, and `fair_share` its part of all weights.
+
+
+        A team that is not `known` has work from before it was taken out of the facility.'
+      type: object
+      properties:
+        name:
+          type: string
+        used:
+          $ref: '#/components/schemas/TeamUse'
+        guarantee:
+          anyOf:
+          - $ref: '#/components/schemas/Quota'
+          - type: 'null'
+          default: null
+        limit:
+          anyOf:
+          - $ref: '#/components/schemas/Quota'
+          - type: 'null'
+          default: null
+        weight:
+          type: number
+          default: 1
+        max_priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        borrowing:
+          type: boolean
+          default: false
+        waiting:
+          type: integer
+          default: 0
+        share:
+          type: number
+          default: 0
+        fair_share:
+          type: number
+          default: 0
+        known:
+          type: boolean
+          default: true
+      required:
+      - name
+      - used
+    TeamUse:
+      title: TeamUse
+      description: '`gpus` counts a share of a card, or a MIG slice, as that part of one GPU.'
+      type: object
+      properties:
+        gpus:
+          type: number
+          default: 0
+        watts:
+          type: number
+          default: 0
+        gpus_by_model:
+          type: object
+          additionalProperties:
+            type: number
+          default: {}
+      required: []
+    Quota:
+      title: Quota
+      description: '`gpus` is a number, or a number for each of some models. `watts` leaves out nodes''
+        bases.'
+      type: object
+      properties:
+        gpus:
+          anyOf:
+          - type: number
+          - type: object
+            additionalProperties:
+              type: number
+          - type: 'null'
+          default: null
+        watts:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+      required: []
+      additionalProperties: false
     Inventory:
       title: Inventory
       description: 'A node''s devices. Sent again every `HEARTBEAT_SECONDS`, it is also the node''s heartbeat.
@@ -3213,6 +3581,24 @@ components:
         declared_floor:
           type: number
           default: 0.1
+        teams:
+          type: object
+          additionalProperties:
+            $ref: '#/components/schemas/Team'
+          default: {}
+        reserve_after:
+          anyOf:
+          - type: number
+          - type: string
+          default: 1h
+        usage_half_life:
+          anyOf:
+          - type: number
+          - type: string
+          default: 7d
+        max_waiting:
+          type: integer
+          default: 200000
         request_id:
           anyOf:
           - type: string
@@ -3281,6 +3667,31 @@ components:
           default: null
       required:
       - domain
+      additionalProperties: false
+    Team:
+      title: Team
+      description: Past its `guarantee` a team borrows, which only preemptible work may do.
+      type: object
+      properties:
+        guarantee:
+          anyOf:
+          - $ref: '#/components/schemas/Quota'
+          - type: 'null'
+          default: null
+        limit:
+          anyOf:
+          - $ref: '#/components/schemas/Quota'
+          - type: 'null'
+          default: null
+        weight:
+          type: number
+          default: 1
+        max_priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+      required: []
       additionalProperties: false
     Receipt:
       title: Receipt
@@ -3372,7 +3783,7 @@ components:
       - created
     Difference:
       title: Difference
-      description: One budget or hold, by its domain, or one key of the policy, as it was and as it is.
+      description: One budget or hold, by its domain, one team or one key of the policy, before and after.
       type: object
       properties:
         action:
@@ -3385,6 +3796,7 @@ components:
           - budget
           - hold
           - policy
+          - team
         name:
           type: string
         before:
@@ -3397,7 +3809,7 @@ components:
       - name
     Facility:
       title: Facility
-      description: Policy, budgets and standing holds. Applying one replaces the one applied before.
+      description: Policy, budgets, teams and standing holds. Applying one replaces the one applied before.
       type: object
       properties:
         margin:
@@ -3467,6 +3879,24 @@ components:
         declared_floor:
           type: number
           default: 0.1
+        teams:
+          type: object
+          additionalProperties:
+            $ref: '#/components/schemas/Team'
+          default: {}
+        reserve_after:
+          anyOf:
+          - type: number
+          - type: string
+          default: 1h
+        usage_half_life:
+          anyOf:
+          - type: number
+          - type: string
+          default: 7d
+        max_waiting:
+          type: integer
+          default: 200000
       required: []
       additionalProperties: false
     Export:

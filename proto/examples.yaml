@@ -8,6 +8,7 @@ Workload:
   - name: train
     groups: [{name: launcher, cpus: 4}, {name: workers, shards: 2, gpus: 8}]
     move: shard
+  - {name: sweep, gpus: 8, queue: true, team: research, priority: -1, time_limit: 4h, preemptible: true}
 Update:
   - {name: llama, gpus: 2, cpus: 16, memory: 128GiB, max_moving: 2, request_id: 9d41b7c0}
 Adoption:
@@ -28,6 +29,9 @@ WorkloadRef:
   - {name: llama}
 WorkloadListing:
   - {owner: serving, limit: 100}
+QueueListing:
+  - {}
+  - {team: research, limit: 100}
 Listing:
   - {}
   - {after: "rack:r1", limit: 100}
@@ -60,6 +64,12 @@ Decision:
         message: >-
           rack r1 would draw 13.9 kW, over its 13.5 kW limit (cap 15.0 kW less 10%):
           8.3 kW planned, 5.6 kW for this shard
+  - workload: sweep
+    uid: 3b9d5e0c71f2a4d68c05
+    accepted: false
+    waiting: {position: 3, since: "2030-01-31T21:40:00Z", expected_start: "2030-01-31T23:00:00Z"}
+    rejections:
+      - {reason: gpu, domain: null, nodes: 9, message: needs 8 empty cards; n1 has 4}
 DecisionPage:
   - {items: [*placed], next: null}
 Released:
@@ -93,6 +103,9 @@ Facility:
   - margin: 0.1
     on_stale: keep
     budgets: {"rack:r1": {cap_watts: 30kW, other_watts: 500}}
+  - teams:
+      research: {guarantee: {gpus: 16, watts: 12kW}, limit: {gpus: 48}, weight: 2}
+      serving: {guarantee: {gpus: {H100: 8}}, max_priority: 100}
 Apply:
   - margin: 0.1
     budgets: {"rack:r1": {cap_watts: 30kW}}
@@ -169,6 +182,17 @@ DomainStatusPage:
         excess_watts: 700
         limit_watts: 13500
         held: false
+TeamStatusPage:
+  - items:
+      - name: research
+        used: {gpus: 24, watts: 16800, gpus_by_model: {H100: 24}}
+        guarantee: {gpus: 16, watts: 12kW}
+        limit: {gpus: 48}
+        weight: 2
+        borrowing: true
+        waiting: 3
+        share: 0.8
+        fair_share: 0.5
 MeterStatusPage:
   - items: [{domain: "node:n1", meter: push, watts: 4100, age_seconds: 12.5, stale: false}]
 Event:

@@ -4,12 +4,20 @@ import asyncio
 import contextlib
 import uuid
 from collections import OrderedDict
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from typing import Any, Self, TypeVar
 
 from msgspec.structs import asdict, replace
 
-from wattshed import _watch, subjects
+from wattshed import _starts, _watch, subjects
 from wattshed import messages as m
 from wattshed._input.arguments import as_adoption, as_message, name_and_uid
 from wattshed._transport import diagnosis
@@ -57,12 +65,36 @@ class Client:
         await self._bus.close()
 
     async def place(self, workload: m.Workload | Fields, *, dry_run: bool = False) -> m.Decision:
-        """Place a workload whole or not at all. The same spec again gets the same placement."""
+        """Place a workload whole or not at all. The same spec again gets the same placement.
+
+        With `queue`, one that does not fit is `waiting`: see `wait_for_start`.
+        """
         workload = as_message(workload, m.Workload)
         if dry_run:
             return await self._call(subjects.DRY_RUN, workload)
         request = replace(workload, request_id=workload.request_id or _new_id())
         return self._remember(await self._call(subjects.PLACE, request))
+
+    async def wait_for_start(self, workload: Placed) -> m.Decision:
+        """The workload once it has left the line. This renews its lease, and outlasts any outage.
+
+        It raises `not_found` if the workload is released first. Cancelling it leaves it waiting.
+        """
+        (decision,) = [decision async for decision in self.starts([workload])]
+        if decision.released or (decision.orphaned and not decision.replicas):
+            raise InvalidRequest(
+                f"{decision.workload!r} was released, or its lease ran out, before it started; "
+                "place it again",
+                "not_found",
+            )
+        return decision
+
+    async def starts(self, workloads: Iterable[Placed]) -> AsyncGenerator[m.Decision, None]:
+        """As `wait_for_start` for many: each as it starts, or else as it is `released`."""
+        uids = dict([await self._pin(workload) for workload in workloads])
+        async with self._listening() as events:
+            async for decision in _starts.Starts(uids, events, self._call).follow():
+                yield decision
 
     async def adopt(self, adoption: m.Adoption | m.Decision | Fields) -> m.Decision:
         """Record what runs, or a workload as it was listed. Only a double booking is refused."""
@@ -121,7 +153,7 @@ class Client:
         return await self._call(subjects.RENEW, m.WorkloadRef(*await self._pin(workload)))
 
     async def release(self, workload: Placed) -> m.Released:
-        """Free a workload's cards and watts at once. Stop it first."""
+        """Free a workload's cards and watts at once, or its place in line. Stop it first."""
         try:
             name, uid = await self._pin(workload)
         except InvalidRequest as error:
@@ -143,6 +175,17 @@ class Client:
         """A cell that is paused after a restore lists only `while_paused`."""
         query = m.WorkloadListing(owner=owner, while_paused=while_paused)
         return await self._all(subjects.WORKLOADS, query)
+
+    async def queue(self, team: str | None = None) -> list[m.Decision]:
+        """The workloads that wait, first in line first."""
+        listed = await self._all(subjects.QUEUE, m.QueueListing(team=team))
+        # The line may move between two pages, and show a workload on both.
+        return list({decision.workload: decision for decision in listed}.values())
+
+    async def teams(self) -> m.QuotaStatus:
+        """Every team's use against its quotas, and what is wrong with those."""
+        pages = [page async for page in self._pages(subjects.TEAMS, m.Listing())]
+        return m.QuotaStatus(tuple(t for page in pages for t in page.items), pages[0].warnings)
 
     async def recent(self, limit: int = 50) -> list[m.Event]:
         """The leader's last decisions, newest first."""

@@ -52,7 +52,12 @@ def test_each_example_fits_its_schema_and_its_struct(name):
 
 @pytest.mark.parametrize(
     ("file", "name"),
-    [("hall", "ClusterFile"), ("facility", "ClusterFile"), ("workloads", "WorkloadFile")],
+    [
+        ("hall", "ClusterFile"),
+        ("facility", "ClusterFile"),
+        ("teams", "ClusterFile"),
+        ("workloads", "WorkloadFile"),
+    ],
 )
 def test_the_example_files_fit_the_schemas_of_files(file, name):
     validate(name, yaml.safe_load((EXAMPLES / f"{file}.yaml").read_text()))
@@ -92,6 +97,7 @@ def test_the_public_names_are_these():
     requests += " ShardGroup Update"
     decisions = "Decision Event GrantedCard Receipt Rejection Replica Shard"
     listings = "DomainStatus FacilityStatus HoldPreview MeterStatus NodeStatus"
-    public = " ".join((clients, errors, requests, decisions, listings)).split()
+    queues = "Quota QuotaStatus Team TeamStatus Waiting"
+    public = " ".join((clients, errors, requests, decisions, listings, queues)).split()
     assert sorted(wattshed.__all__) == sorted(public)
     assert [getattr(wattshed, name).__name__ for name in public] == public

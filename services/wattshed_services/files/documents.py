@@ -27,7 +27,10 @@ _DOTTED_TOML_KEY = re.compile(
 
 def read_document(path: Path) -> Any:
     """A file's data. The format follows its ending, else its content."""
-    text = read_text(path)
+    return document_of(path, read_text(path))
+
+
+def document_of(path: Path, text: str) -> Any:
     try:
         data = parse_document(text, path.suffix.lower())
     except InvalidRequest as error:

@@ -6,23 +6,29 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from wattshed._input.strict import convert, convert_in_one_pass, item_name
+from wattshed._input.strict import FieldError, convert, convert_in_one_pass, item_name
+from wattshed._input.text import read_text
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Facility
 from wattshed_services.files.cluster import Cluster
-from wattshed_services.files.documents import read_document
+from wattshed_services.files.documents import document_of, read_document
+from wattshed_services.files.lines import where
 
 T = TypeVar("T")
 
 
 def load(path: Path, kind: type[T]) -> T:
-    with _collector_paused():
-        return convert_in_one_pass(read_document(path), kind, str(path))
+    text = read_text(path)
+    with collector_paused():
+        try:
+            return convert_in_one_pass(document_of(path, text), kind)
+        except FieldError as error:
+            raise InvalidRequest(f"{where(path, text, error.keys)}: {error}") from None
 
 
 def load_each(path: Path, kind: type[T], read: Callable[[object], T] | None = None) -> list[T]:
     """A file of one item or a list of them, such as workloads. `read` converts an item."""
-    with _collector_paused():
+    with collector_paused():
         data = read_document(path)
         if not isinstance(data, list):
             if read is None:
@@ -38,7 +44,7 @@ def load_each(path: Path, kind: type[T], read: Callable[[object], T] | None = No
 
 
 @contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Loading makes no cycles, and looking for them in a large file takes a third of the time."""
     was_on = gc.isenabled()
     gc.disable()

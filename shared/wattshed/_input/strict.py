@@ -41,6 +41,14 @@ _Tidier = Callable[[Any], Any]
 _tidier_of: Callable[[Any], _Tidier] = cache(lambda kind: _tidier(inspect.type_info(kind)))
 
 
+class FieldError(InvalidRequest):
+    """`keys` lead from the top of the data to what is wrong, so that a file can name its line."""
+
+    def __init__(self, message: str, keys: tuple[str | int, ...] = ()) -> None:
+        super().__init__(message)
+        self.keys = keys
+
+
 def convert(data: object, kind: type[T], source: str = "") -> T:
     """`data` as a `kind`. An error starts with `source`, such as the file's name."""
     with contextlib.suppress(msgspec.ValidationError, UnicodeError):
@@ -54,12 +62,12 @@ def convert_in_one_pass(data: object, kind: type[T], source: str = "") -> T:
         return _build(_tidier_of(kind)(data), kind)
     except _Misfit as misfit:
         parts = (source, misfit.path.removeprefix("."), misfit.message)
-        raise InvalidRequest(": ".join(filter(None, parts))) from None
+        raise FieldError(": ".join(filter(None, parts)), misfit.keys) from None
 
 
 def item_name(item: object) -> str | None:
     """What an item of a list calls itself, quoted, so that an error can point to it."""
-    keys = {_plain(key): value for key, value in item.items()} if isinstance(item, dict) else {}
+    keys = {plain_key(key): value for key, value in item.items()} if isinstance(item, dict) else {}
     name = next((keys[key] for key in _NAMING_KEYS if keys.get(key)), None)
     return _shown(name) if isinstance(name, str) else None
 
@@ -74,14 +82,15 @@ def suggest(word: str, known: Iterable[str]) -> str:
 class _Misfit(Exception):
     """Gathers its path on the way out, so that data which fits pays nothing for paths."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, *keys: str | int) -> None:
         self.message = message
         self.path = ""
+        self.keys = keys
 
     def below(self, key: object) -> "_Misfit":
         text = as_text(key)
         step = text if text.isprintable() and len(text) <= 60 else _shown(text)
-        self.path = f".{step}{self.path}"
+        self.path, self.keys = f".{step}{self.path}", (text, *self.keys)
         return self
 
 
@@ -90,10 +99,12 @@ def _build(tidy: object, kind: type[T]) -> T:
     try:
         return msgspec.convert(tidy, kind)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise _Misfit(str(error)) from None
+        # A struct's own check begins its message with the field.
+        raise _Misfit(str(error), *str(error).partition(":")[0].split(".")) from None
 
 
-def _plain(word: object) -> str:
+def plain_key(word: object) -> str:
+    """The one spelling of a key or a choice."""
     return "_".join(as_text(word)[:200].lower().replace("-", "_").split())
 
 
@@ -111,7 +122,7 @@ def _tidier(kind: inspect.Type) -> _Tidier:
         case inspect.ListType() | inspect.VarTupleType():
             return partial(_tidy_list, _tidier(kind.item_type))
         case inspect.LiteralType():
-            return partial(_tidy_choice, {_plain(choice): choice for choice in kind.values})
+            return partial(_tidy_choice, {plain_key(choice): choice for choice in kind.values})
     return partial(_tidy_scalar, type(kind))
 
 
@@ -139,7 +150,7 @@ def _union_tidier(union: inspect.UnionType) -> _Tidier:
 
 def _struct_tidier(struct: inspect.StructType) -> _Tidier:
     names = [field.encode_name for field in struct.fields]
-    spellings = {spelling: name for name in names for spelling in (name, _plain(name))}
+    spellings = {spelling: name for name in names for spelling in (name, plain_key(name))}
     tidiers = {field.encode_name: _tidier(field.type) for field in struct.fields}
     required = [field.encode_name for field in struct.fields if field.required]
     optional = {
@@ -153,10 +164,11 @@ def _struct_tidier(struct: inspect.StructType) -> _Tidier:
             return _tidy_scalar(inspect.StructType, data)
         fields: dict[str, Any] = {}
         for key, value in data.items():
-            name = spellings.get(key) or spellings.get(_plain(key))
+            name = spellings.get(key) or spellings.get(plain_key(key))
             if name is None:
                 if struct.forbid_unknown_fields:
-                    raise _Misfit(f"unknown key {_shown(key)}; {suggest(_plain(key), names)}")
+                    hint = suggest(plain_key(key), names)
+                    raise _Misfit(f"unknown key {_shown(key)}; {hint}", as_text(key))
             elif name in fields:
                 raise _Misfit(f"{name} is given twice; keep one")
             elif value is not None or name in optional:
@@ -196,12 +208,13 @@ def _tidy_list(tidy_item: _Tidier, items: Any) -> Any:
             tidy.append(tidy_item(item))
         except _Misfit as misfit:
             misfit.path = f"[{item_name(item) or len(tidy)}]{misfit.path}"
+            misfit.keys = (len(tidy), *misfit.keys)
             raise
     return tidy
 
 
 def _tidy_choice(choices: dict[str, Any], value: Any) -> Any:
-    word = "" if isinstance(value, _CONTAINERS) else _plain(value)
+    word = "" if isinstance(value, _CONTAINERS) else plain_key(value)
     if word not in choices:
         hint = suggest(word, map(str, choices.values()))
         raise _Misfit(f"{_shown(value)} is not a choice; {hint}")
@@ -235,7 +248,7 @@ def _read_scalar(kind: type[inspect.Type], value: Any) -> Any:
         case inspect.IntType:
             return int(text if text.isdigit() else re.sub(r"\.0*$", "", text.strip()))
         case inspect.BoolType:
-            return _TRUTH[_plain(text)]
+            return _TRUTH[plain_key(text)]
         case inspect.DateTimeType:
             return datetime.fromisoformat(text.strip().upper())
     raise ValueError

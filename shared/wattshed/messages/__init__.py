@@ -50,7 +50,7 @@ from wattshed.messages.status import (
     Resumed,
     WorkloadListing,
 )
-from wattshed.messages.teams import Quota, Team, TeamStatus, TeamUse
+from wattshed.messages.teams import Quota, QuotaStatus, Team, TeamStatus, TeamUse
 from wattshed.messages.workloads import (
     Ready,
     Replace,
@@ -108,6 +108,7 @@ __all__ = [
     "Pushed",
     "QueueListing",
     "Quota",
+    "QuotaStatus",
     "Reading",
     "Ready",
     "Receipt",

@@ -70,6 +70,13 @@ class TeamStatus(Report):
     known: bool = True
 
 
+class QuotaStatus(Report):
+    """All teams. A warning says, for one, that guarantees add up to more than the hall."""
+
+    teams: tuple[TeamStatus, ...]
+    warnings: tuple[str, ...] = ()
+
+
 def _check_models(gpus: dict[str, float]) -> None:
     if not gpus:
         raise InvalidRequest("gpus: names no model; write it like {H100: 64}, or give a number")
