@@ -61,7 +61,9 @@ async def control(workload: Workload, runtime: Runtime) -> None:
     # With no timeout, each call outlasts any outage of the bus or the allocator.
     async with Client(timeout=math.inf) as client:
         decision = await client.place(workload)  # after a restart: the same placement
-        if not decision.accepted:
+        if decision.waiting:  # it has no replicas yet, and the watch will show them start
+            print("waiting, number", decision.waiting.position, "in line", flush=True)
+        elif not decision.accepted:
             sys.exit("\n".join(["refused:", *(why.message for why in decision.rejections)]))
         async with contextlib.aclosing(client.watch(workload.owner)) as states:
             async for placed in states:
@@ -108,10 +110,19 @@ def main() -> None:
     parser.add_argument("--gpus", type=float, default=1)
     parser.add_argument("--warm-up", type=float, default=2, metavar="SECONDS")
     parser.add_argument("--folder", type=Path, help="for its replicas' files; else NAME-replicas")
+    parser.add_argument("--queue", action="store_true", help="wait for room")
+    parser.add_argument("--preemptible", action="store_true", help="give way to urgent work")
     args = parser.parse_args()
     folder = args.folder or Path(f"{args.name}-replicas")
     try:
-        workload = Workload(args.name, args.replicas, gpus=args.gpus, owner=f"example/{args.name}")
+        workload = Workload(
+            args.name,
+            args.replicas,
+            gpus=args.gpus,
+            owner=f"example/{args.name}",
+            queue=args.queue,
+            preemptible=args.preemptible,
+        )
         asyncio.run(control(workload, Runtime(folder, args.warm_up)))
     except LedgerRewound as rewound:
         hand_over(rewound, folder / "listing.json")

@@ -170,3 +170,11 @@ async def test_pages_stay_small_at_1213_nodes(start, console, client):
     assert names_in(await get("/nodes?page=-x"))[0] == "n0"
     assert 'href="/nodes?q=n1&amp;page=2">Next' in (await get("/nodes?q=n1")).text
     assert "See all of them" in text_of(await eventually(lambda: get("/domain?name=room:hall")))
+
+
+async def test_a_workload_that_waits_is_not_called_refused(web, client):
+    await client.place({"name": "later", "gpus": 8, "replicas": 9, "queue": True})
+    assert "waiting, number 1 in line" in text_of(await web.get("/workloads"))
+    assert "Why it waits" in text_of(await web.get("/workload", params={"name": "later"}))
+    assert "queued later" in text_of(await web.get("/decisions"))
+    assert "later" not in text_of(await web.get("/decisions", params={"only": "refused"}))

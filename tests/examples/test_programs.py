@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import pytest
@@ -105,3 +106,23 @@ async def test_the_agents_node_takes_placements_and_its_reading_counts(start, cl
     assert (meter.domain, meter.watts, meter.excess_watts) == ("node:gpu1", 480, 80)
     decision = await client.place({"name": "w", "gpus": 2, "gpu_models": ["L4"]})
     assert decision.replicas[0].shards[0].env == {"CUDA_VISIBLE_DEVICES": "GPU-0,GPU-1"}
+
+
+async def test_the_controller_waits_for_room_gives_way_and_comes_back(
+    start, client, example, tmp_path
+):
+    await start_hall(start, client)
+    await client.apply({"budgets": {"room:hall": {"cap_watts": "16kW"}}})  # for one whole server
+    other = await client.place({"name": "other", "gpus": 8})
+    flags = ("--replicas", "1", "--gpus", "8", "--queue", "--preemptible", "--warm-up", "0")
+    controller = example("controller.py", "sweep", *flags, "--folder", tmp_path)
+
+    async def has_said(*words):
+        await eventually(lambda: [*words] == re.findall(r"^\w+", controller.output(), re.M))
+
+    await has_said("waiting")
+    await client.release(other)
+    await has_said("waiting", "started")
+    urgent = await client.place({"name": "urgent", "gpus": 8, "queue": True, "priority": 1})
+    await client.release(await client.wait_for_start(urgent))
+    await has_said("waiting", "started", "stopped", "started")

@@ -89,6 +89,12 @@ def workload_flags(decision: Decision) -> list[Flag]:
     ]
     if degraded := sum(replica.degraded for replica in decision.replicas):
         flags.append(Flag(f"{degraded:,} degraded", "bad"))
+    if decision.waiting:
+        flags.append(Flag(f"waiting, number {decision.waiting.position:,} in line", "plain"))
+    if decision.preempted_by:
+        flags.append(Flag(f"preempted by {decision.preempted_by}", "stale"))
+    if decision.timed_out:
+        flags.append(Flag("timed out", "stale"))
     if decision.orphaned:
         flags.append(Flag("orphaned", "stale"))
     return flags

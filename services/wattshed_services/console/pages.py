@@ -109,8 +109,9 @@ async def _nodes(visit: Visit) -> Response:
 async def _workloads(visit: Visit) -> Response:
     every = await visit.read(visit.cell.workloads)
     found = fleet.find_workloads(every, visit.asked("q"), visit.asked("node"))
+    waiting = sum(bool(workload.waiting and not workload.replicas) for workload in found)
     page = page_of(found, visit.asked("page"), _ROWS)
-    return visit.show("workloads.html", page=page, known=len(every))
+    return visit.show("workloads.html", page=page, known=len(every), waiting=waiting)
 
 
 async def _workload(visit: Visit) -> Response:
@@ -125,7 +126,7 @@ async def _workload(visit: Visit) -> Response:
 async def _decisions(visit: Visit) -> Response:
     events = await visit.read(visit.cell.recent)
     if visit.asked("only") == "refused":
-        events = [event for event in events if event.decision and not event.decision.accepted]
+        events = [event for event in events if event.kind == "workload.refused"]
     return visit.show("decisions.html", events=events)
 
 
