@@ -66,6 +66,30 @@ def story() -> None:
     expect(racks_of("train") == ["r1", "r3"], "a shard of train in r1 and in r3")
     show("facility")
 
+    chapter(
+        "An urgent job takes its watts from another node",
+        "The leak is mended, and r2 has the watts for one more whole server. A sweep that may be "
+        "preempted takes them. Then an urgent job wants another server there. Its cards are free, "
+        "but the rack's watts are not.",
+    )
+    show("facility release rack:r2")
+    first, second = idle_nodes("r2")
+    show(f"place sweep --gpus 8 --selector node={first} --queue --preemptible")
+    show(f"place urgent --gpus 8 --selector node={second} --queue --priority 10")
+    expect(ask("explain sweep")["replicas"][0]["preempted_by"] == "urgent", "sweep's preemption")
+    show("queue")
+
+    chapter(
+        "The sweep stops, and waits its turn",
+        "Wattshed only asks. The watts pass to the urgent job when the sweep's controller reports "
+        "that it has stopped, so the rack is never over its limit.",
+    )
+    show("stopped sweep")
+    show(f"place urgent --gpus 8 --selector node={second} --queue --priority 10 --wait")
+    expect(racks_of("urgent") == ["r2"], "urgent in r2")
+    expect(("power_cap", "rack:r2") in reasons_of("sweep"), "sweep to wait for r2's watts")
+    show("queue")
+
 
 def what_next() -> None:
     wattshed, hall = os.path.relpath(WATTSHED), os.path.relpath(HALL)
@@ -86,6 +110,11 @@ def racks_of(workload: str) -> list[str]:
     racks = {node["name"]: node["labels"]["rack"] for node in ask("nodes")}
     replicas = ask(f"explain {workload}")["replicas"]
     return sorted(racks[shard["node"]] for replica in replicas for shard in replica["shards"])
+
+
+def idle_nodes(rack: str) -> list[str]:
+    nodes = ask(f"nodes --domain rack:{rack}")
+    return [node["name"] for node in nodes if not any(card["workloads"] for card in node["gpus"])]
 
 
 def reasons_of(workload: str) -> set[tuple[str, str | None]]:

@@ -67,9 +67,11 @@ async def test_every_field_of_a_workload_but_its_groups_has_a_flag(wattshed, con
         "watts": "300W", "strategy": "fill", "affinity": "interleaved", "spread": "strict",
         "keep_within": "row", "max_moving": 2, "owner": "me", "lease": "1m",
         "on_expiry": "release", "request_id": "r", "shards_per_node": 2, "move": "shard",
+        "priority": -5, "team": "ml", "user": "u1", "time_limit": "2h",
     }  # fmt: skip
     switches = dict.fromkeys(
-        ("mix_models", "allow_fragments", "break_first", "keep_replicas"), True
+        ("mix_models", "allow_fragments", "break_first", "keep_replicas", "queue", "preemptible"),
+        True,
     )
     lists = {"gpu_models": ("H100", "A100 80GB", "L4"), "selector": {"pdu": "a,b", "pool": "x"}}
     either = [{"gpus": 2, "mig": "1g.10gb"}, {"gpu_shares": 0.5}]

@@ -41,6 +41,8 @@ def test_with_no_bus_a_command_says_so_with_status_3(words, no_bus):
         ("place a --gpus 1 --memory 64", "add a unit"),
         ("place a --gpus 1 --selector pool", "write key=value"),
         ("place -f x.yaml --gpus 1", "not both"),
+        ("place a --gpus 1 --wait", "add --queue"),
+        ("place a --gpus 1 --queue --wait --dry-run", "a dry run never starts"),
         ("place -f missing.yaml", "missing.yaml: cannot be read"),
         ("scale a 99999999", "replicas: 99999999 is out of range"),
         ("nodes --domain r1", "write level:name"),

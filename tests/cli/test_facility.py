@@ -90,3 +90,19 @@ async def test_labels_on_the_command_line_are_not_misread(wattshed):
     read = (await wattshed("label n1 rack=r1,pdu=a,b dn=cn=x,ou=y --dry-run -o json")).json()
     assert read["labels"] == {"n1": {"rack": "r1", "pdu": "a,b", "dn": "cn=x,ou=y"}}
     assert "could be 1250 W" in (await wattshed("label n1 base_watts=1.250", status=2)).err
+
+
+async def test_teams_are_compared_one_by_one_and_survive_an_export(hall, wattshed, tmp_path):
+    await wattshed("facility apply -f", EXAMPLES / "teams.yaml")
+    exported = (await wattshed("facility export")).out
+    (file := tmp_path / "f.yaml").write_text(exported.replace("12kW", "12000"))
+    assert "nothing to change" in (await wattshed("facility apply --dry-run -f", file)).out
+    file.write_text(exported.replace("H100: 8", "H100: 4").replace("research:", "science:"))
+    receipt = (await wattshed("facility apply --dry-run -o json -f", file)).json()
+    assert [(c["action"], c["kind"], c["name"]) for c in receipt["changes"]] == [
+        ("removed", "team", "research"),
+        ("changed", "team", "inference"),
+        ("added", "team", "science"),
+    ]
+    shown = (await wattshed("facility apply --dry-run -f", file)).out
+    assert "guarantee 8 H100 -> guarantee 4 H100" in shown

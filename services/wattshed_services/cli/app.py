@@ -18,7 +18,11 @@ from wattshed_services.cli import (
     nodes,
     placing,
     power,
+    queue,
+    running,
     serve,
+    simulate,
+    teams,
     up,
     workloads,
 )
@@ -36,6 +40,7 @@ app = typer.Typer(
 # Commands are listed in this order, and then the groups.
 app.command()(up.up)
 app.command()(placing.plan)
+app.command()(simulate.simulate)
 app.command()(placing.place)
 app.command()(placing.update)
 app.command()(placing.adopt)
@@ -46,6 +51,8 @@ app.command()(workloads.stopped)
 app.command()(workloads.renew)
 app.command()(workloads.release)
 app.command()(workloads.workloads)
+app.command()(queue.queue)
+app.command()(teams.teams)
 app.command()(workloads.explain)
 app.command()(events.events)
 app.command()(labels.label)
@@ -54,7 +61,7 @@ app.command()(backup.restore)
 app.command()(backup.recover)
 app.command()(backup.resume)
 app.command()(hosts.discover)
-app.command(context_settings={"allow_interspersed_args": False})(hosts.run)
+app.command(context_settings={"allow_interspersed_args": False})(running.run)
 app.add_typer(nodes.app, name="nodes")
 app.add_typer(facility.app, name="facility")
 app.add_typer(power.app, name="power")

@@ -1,6 +1,7 @@
 """Decisions, as people read them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 
 import typer
 from msgspec.structs import replace
@@ -9,12 +10,17 @@ from wattshed.messages import Decision, GrantedCard, Rejection, Replica, Shard
 from wattshed.units import counted, format_bytes
 from wattshed_services.cli.output import Cell, Styled, print_table, say
 from wattshed_services.cli.statuses import REFUSED
+from wattshed_services.cli.times import word_time
 
 _SHARD_HEADERS = ("REPLICA", "STATE", "NODE", "CPUS", "MEMORY", "GPUS")
 
 
+def is_refused(decision: Decision) -> bool:
+    return not (decision.accepted or decision.waiting)
+
+
 def exit_if_refused(*decisions: Decision) -> None:
-    if not all(decision.accepted for decision in decisions):
+    if any(map(is_refused, decisions)):
         raise typer.Exit(REFUSED)
 
 
@@ -25,9 +31,15 @@ def print_decisions(decisions: Sequence[Decision]) -> None:
         print_decision(decision)
     if len(decisions) != 1:
         accepted = sum(decision.accepted for decision in decisions)
+        refused = sum(map(is_refused, decisions))
+        waiting = len(decisions) - accepted - refused
         if decisions:
             say()
-        say(f"{accepted:,} accepted, {len(decisions) - accepted:,} refused")
+        say(
+            f"{accepted:,} accepted, ",
+            f"{waiting:,} waiting, " * bool(waiting),
+            f"{refused:,} refused",
+        )
 
 
 def print_decision(decision: Decision) -> None:
@@ -38,8 +50,10 @@ def print_decision(decision: Decision) -> None:
 
 
 def print_placement(decision: Decision) -> None:
-    """Where a workload is, or why it was refused."""
+    """Where a workload is, or why it waits or was refused."""
     say(Styled(decision.workload, "strong"), ": ", *_outcome(decision))
+    for line in _timing(decision):
+        say(f"  {line}")
     if decision.replicas:
         rows = (row for replica in decision.replicas for row in _shard_rows(replica))
         print_table(_SHARD_HEADERS, rows, right=("CPUS", "MEMORY"), indent=2)
@@ -104,6 +118,13 @@ def _counts(decision: Decision) -> str:
 
 
 def _outcome(decision: Decision) -> list[Styled | str]:
+    if decision.released and not decision.accepted:
+        return [Styled("released before it started", "bad")]
+    if decision.waiting and not decision.accepted:
+        verb = Styled("would wait" if decision.dry_run else "waiting", "notable")
+        return [verb, f", number {decision.waiting.position:,} in line"]
+    if decision.uid and decision.orphaned and not decision.accepted:
+        return [Styled("orphaned: its lease ran out before it started", "bad")]
     if not decision.accepted:
         return [Styled("would be refused" if decision.dry_run else "refused", "bad")]
     return [
@@ -113,6 +134,35 @@ def _outcome(decision: Decision) -> list[Styled | str]:
     ]
 
 
+def _timing(decision: Decision) -> Iterator[str]:
+    """What the line and the time limit have in store for it."""
+    if decision.preempted_by:
+        yield f"preempted by {decision.preempted_by}"
+    if waiting := decision.waiting:
+        if decision.accepted:
+            replicas = counted(waiting.replicas, "replica")
+            yield f"waiting for {replicas}, number {waiting.position:,} in line"
+        facts = [f"in line since {word_time(waiting.since)}"] * (not decision.dry_run)
+        if waiting.expected_start:
+            facts.append(f"expected to start {word_time(waiting.expected_start)}")
+        if waiting.reserved:
+            facts.append("room is reserved for it")
+        if facts:
+            yield "; ".join(facts)
+        if waiting.victims:
+            verb = "would preempt" if decision.dry_run else "asked to stop for it:"
+            yield f"{verb} {word_some(waiting.victims)}"
+    if decision.timed_out:
+        yield "timed out: it has reached its time limit"
+    elif decision.deadline:
+        yield f"may run until {word_time(decision.deadline)}"
+
+
+def word_some(names: Sequence[str], most: int = 5) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
 def _print_rejections(title: str, rejections: Iterable[Rejection]) -> None:
     rows = [(Styled(r.reason, "notable"), r.nodes or None, r.message) for r in rejections]
     if rows:
@@ -120,19 +170,30 @@ def _print_rejections(title: str, rejections: Iterable[Rejection]) -> None:
 
 
 def _workload_rows(decision: Decision) -> list[list[Cell]]:
-    rows = [row for replica in decision.replicas for row in _shard_rows(replica, decision.orphaned)]
-    return rows or [[None] * len(_SHARD_HEADERS)]
+    troubles = ["timed out"] * decision.timed_out + ["orphaned"] * decision.orphaned
+    until = decision.deadline if not troubles else None
+    rows = [row for replica in decision.replicas for row in _shard_rows(replica, troubles, until)]
+    if decision.waiting:
+        troubles.insert(0, f"waiting, number {decision.waiting.position:,} in line")
+        troubles += [f"preempted by {decision.preempted_by}"] * bool(decision.preempted_by)
+    if decision.waiting or not rows:
+        rows.append([None, Styled(", ".join(troubles) or "-", "notable"), None, None, None, None])
+    return rows
 
 
-def _shard_rows(replica: Replica, orphaned: bool = False) -> Iterator[list[Cell]]:
+def _shard_rows(
+    replica: Replica, troubles: Sequence[str] = (), until: datetime | None = None
+) -> Iterator[list[Cell]]:
     notes = {
+        f"preempted by {replica.preempted_by}": replica.preempted_by is not None,
         f"replaces {replica.replaces}": replica.replaces is not None,
         "outdated": replica.outdated,
         "degraded": replica.degraded,
-        "orphaned": orphaned,
     }
-    words = [replica.state, *(note for note, applies in notes.items() if applies)]
-    troubled = replica.degraded or orphaned or replica.state == "stopping"
+    words = [replica.state, *(note for note, applies in notes.items() if applies), *troubles]
+    if until and replica.state != "stopping":
+        words.append(f"until {word_time(until)}")
+    troubled = replica.degraded or troubles or replica.state == "stopping"
     state = Styled(", ".join(words), "notable" if troubled else None)
     for shard in replica.shards:
         yield [

@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
-from wattshed.messages import Difference, HoldStatus, Receipt
+from wattshed.messages import Difference, HoldStatus, Receipt, Team
 from wattshed.units import MILLI, counted, format_milli, milliwatts
 from wattshed_services.cli.domains import word_period
 from wattshed_services.cli.output import Cell, Styled, print_table, say
+from wattshed_services.cli.teams import word_team
 
 
 def print_changes(receipt: Receipt) -> None:
@@ -45,6 +46,8 @@ def _row(change: Difference) -> list[Cell]:
         words = [word_hold(msgspec.convert(side, HoldStatus)) for side in sides]
     elif change.kind == "budget":
         words = [", ".join(f"{k} {_value(k, v)}" for k, v in side.items()) for side in sides]
+    elif change.kind == "team":
+        words = [word_team(msgspec.convert(side, Team)) for side in sides]
     else:
         words = [_value(change.name, side) for side in (change.before, change.after)]
     return [action, change.kind, change.name, " -> ".join(words)]

@@ -12,7 +12,7 @@ from wattshed_services.cli.remote import Remote, on_bus
 if TYPE_CHECKING:
     from wattshed import Client
 
-_TROUBLE = ("refused", "lost", "conflict", "stale", "held")
+_TROUBLE = ("refused", "lost", "conflict", "stale", "held", "preempted", "timed_out")
 
 
 @on_bus

@@ -13,7 +13,7 @@ from wattshed.units import check_decimal_point, parse_watts
 def as_document(facility: Facility) -> dict[str, Any]:
     """Defaults are written too, so that the file shows the whole policy."""
     fields = {f.encode_name: getattr(facility, f.name) for f in msgspec.structs.fields(facility)}
-    last = {key: fields.pop(key) for key in ("budgets", "holds")}
+    last = {key: fields.pop(key) for key in ("budgets", "teams", "holds")}
     return {"facility": _readable("", msgspec.json.decode(msgspec.json.encode(fields | last)))}
 
 

@@ -72,6 +72,11 @@ def warn(*warnings: str) -> None:
         print(f"warning: {printable(warning)}", file=sys.stderr, flush=True)
 
 
+def note(text: str) -> None:
+    """News for a person, which is neither a result nor a warning."""
+    print(f"wattshed: {printable(text)}", file=sys.stderr, flush=True)
+
+
 def warn_briefly(warnings: Sequence[str]) -> None:
     warn(*warnings[:_WARNINGS_SHOWN])
     if more := len(warnings[_WARNINGS_SHOWN:]):

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
+from msgspec.structs import replace
 from typer import Argument, Option
 
 from wattshed._input.arguments import as_adoption
@@ -12,10 +13,12 @@ from wattshed._input.strict import convert
 from wattshed.errors import InvalidRequest, WattshedError
 from wattshed.messages import Adoption, Decision, Update, Workload
 from wattshed.messages._base import checked
+from wattshed.names import check_name
 from wattshed_services.cli.arguments import read_pairs
-from wattshed_services.cli.decisions import exit_if_refused, print_decisions
+from wattshed_services.cli.decisions import exit_if_refused, is_refused, print_decisions
 from wattshed_services.cli.output import Output, show, warn
 from wattshed_services.cli.remote import Remote, on_bus
+from wattshed_services.cli.waiting import wait_for_all
 from wattshed_services.files.cluster import Cluster
 from wattshed_services.files.loading import load, load_each
 
@@ -75,18 +78,33 @@ def place(
     owner: Annotated[str | None, _field("NAME", "The controller that it belongs to.")] = None,
     lease: Annotated[str | None, _field("TIME", "Orphan it unless renewed this often.")] = None,
     on_expiry: Annotated[str | None, _field("WORD", "keep or release an orphan's cards.")] = None,
+    queue: Annotated[bool, Option("--queue", help="With no room, wait in line.")] = False,
+    wait: Annotated[bool, Option("--wait", help="Stay until what is queued has started.")] = False,
+    priority: Annotated[str | None, _field("N", "Higher goes first.")] = None,
+    team: Annotated[str | None, _field("NAME", "The team whose quota it uses.")] = None,
+    user: Annotated[str | None, _field("NAME", "Whose it is.")] = None,
+    time_limit: Annotated[str | None, _field("TIME", "How long it may run.")] = None,
+    preemptible: Annotated[
+        bool, Option("--preemptible", help="It may be stopped for other work, and wait again.")
+    ] = False,
     request_id: Annotated[str | None, _field("ID", "Makes a late repeat harmless.")] = None,
     output: Output = "table",
 ) -> None:
     """Ask for placements. Resources are per shard."""
     given = locals()
     fields = {key: given[key] for key in Workload.__struct_fields__ if given.get(key)}
-    if file and fields:
+    if file and fields.keys() - {"queue"}:
         raise InvalidRequest("give either -f FILE, or a name with flags; not both")
     if not file and name is None:
         raise InvalidRequest("give -f FILE, or a name with flags, as in: place llama --gpus 2")
     workloads = _load(file, Workload) if file else [_from_flags(fields)]
-    _decide_each(remote, workloads, lambda client, w: client.place(w, dry_run=dry_run), output)
+    if queue:
+        workloads = [replace(workload, queue=True) for workload in workloads]
+    if wait and dry_run:
+        raise InvalidRequest("--wait: a dry run never starts; give one of --wait and --dry-run")
+    if wait and workloads and not any(workload.queue for workload in workloads):
+        raise InvalidRequest("--wait: only queued work waits; add --queue")
+    _decide_each(remote, workloads, lambda c, w: c.place(w, dry_run=dry_run), output, wait)
 
 
 @on_bus
@@ -102,14 +120,23 @@ def update(
 
 
 @on_bus
-def adopt(remote: Remote, file: Annotated[Path, _FILE], output: Output = "table") -> None:
+def adopt(
+    remote: Remote,
+    file: Annotated[Path, _FILE],
+    team: Annotated[str | None, _field("NAME", "The team of those that name none.")] = None,
+    user: Annotated[str | None, _field("NAME", "The user of those that name none.")] = None,
+    output: Output = "table",
+) -> None:
     """Record running workloads on their exact cards. It also reads `workloads -o json`."""
-    adoptions = _load(file, Adoption, as_adoption)
+    for flag, name in (("--team", team), ("--user", user)):
+        if name is not None:
+            checked(flag, check_name, name)
+    adoptions = [_belonging(a, team, user) for a in _load(file, Adoption, as_adoption)]
     listed = [adoption for adoption in adoptions if adoption.uid]
 
     async def ask(client: "Client", adoption: Adoption) -> Decision:
         decision = await client.adopt(adoption)
-        if not decision.accepted and adoption in listed:
+        if is_refused(decision) and adoption in listed:
             # An older record of a later one may hold its cards, so those go first.
             later, listed[:] = listed[listed.index(adoption) + 1 :], []
             for other in later:
@@ -131,6 +158,15 @@ def plan(
     decisions = decide(load(cluster, Cluster), _load(file, Workload), warn=warn)
     show(output, decisions, print_decisions)
     exit_if_refused(*decisions)
+
+
+def _belonging(adoption: Adoption, team: str | None, user: str | None) -> Adoption:
+    spec = adoption.spec or adoption
+    return replace(
+        adoption,
+        team=adoption.team or (None if spec.team else team),
+        user=adoption.user or (None if spec.user else user),
+    )
 
 
 def _from_flags(fields: dict[str, Any]) -> Workload:
@@ -155,6 +191,7 @@ def _decide_each(
     items: Sequence[Item],
     ask: Callable[["Client", Item], Awaitable[Decision]],
     output: str,
+    wait: bool = False,
 ) -> None:
     """Ask in order. An error ends the run, but what was booked before it is still printed."""
     decisions: list[Decision] = []
@@ -168,6 +205,8 @@ def _decide_each(
                     raise
                 where = f"stopped at {item.name!r}, workload {number} of {len(items)}"
                 raise type(error)(f"{where}: {error.message}", error.code) from None
+        if wait:
+            await wait_for_all(client, decisions)
 
     try:
         remote.call(ask_all)

@@ -67,7 +67,7 @@ def renew(remote: Remote, name: Name, output: Output = "table") -> None:
 
 @on_bus
 def release(remote: Remote, name: Name, output: Output = "table") -> None:
-    """Free a workload's cards and watts at once. Stop it first."""
+    """Free a workload's cards and watts at once, or take it out of the line. Stop it first."""
     show(output, remote.call(lambda client: client.release(name)), _print_released)
 
 
@@ -80,7 +80,7 @@ def workloads(
     ] = False,
     output: Output = "table",
 ) -> None:
-    """List the workloads that are placed."""
+    """List the workloads that are placed or waiting."""
     listed = remote.call(lambda client: client.workloads(owner, while_paused=while_paused))
     show(output, listed, print_workloads)
 
@@ -89,7 +89,7 @@ def workloads(
 def explain(
     remote: Remote, name: Name, replica: ReplicaId = None, output: Output = "table"
 ) -> None:
-    """Say why a workload is where it is, or why it was refused."""
+    """Say why a workload is where it is, why it waits, or why it was refused."""
     decision = remote.call(lambda client: client.explain(name, replica))
     show(output, decision, lambda _: print_explanation(decision, replica))
 

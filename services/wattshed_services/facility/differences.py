@@ -1,15 +1,15 @@
-"""What a change does to the budgets, the policy and the holds, as a receipt lists it."""
+"""What a change does to the budgets, teams, policy and holds, as a receipt lists it."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Difference, Facility, HoldStatus
-from wattshed.names import by_level_and_name
+from wattshed.names import by_level_and_name, in_natural_order
 from wattshed.units import parse_seconds, parse_watts
 from wattshed_services.store.facility import Change, FacilityState
 
@@ -48,20 +48,26 @@ def summarise(state: FacilityState, change: Change) -> Summary:
 
 
 def between(before: Facility, after: Facility) -> Iterator[Difference]:
-    """Every field but the budgets and the holds is policy. `15kW` does not differ from 15000."""
+    """Every field but the budgets, teams and holds is policy. `15kW` does not differ from 15000."""
     for field in msgspec.structs.fields(Facility):
         old, new = getattr(before, field.name), getattr(after, field.name)
-        if field.name not in ("budgets", "holds") and not _same(field.name, old, new):
+        if field.name not in ("budgets", "teams", "holds") and not _same(field.name, old, new):
             yield Difference("changed", "policy", field.encode_name, old, new)
-    domains = [
-        domain
-        for domain in before.budgets | after.budgets
-        if not _same(domain, before.budgets.get(domain), after.budgets.get(domain))
-    ]
-    for domain in sorted(domains, key=by_level_and_name):
-        old, new = before.budgets.get(domain), after.budgets.get(domain)
+    yield from _by_name("budget", before.budgets, after.budgets, by_level_and_name)
+    yield from _by_name("team", before.teams, after.teams, in_natural_order)
+
+
+def _by_name(
+    kind: Literal["budget", "team"],
+    before: Mapping[str, object],
+    after: Mapping[str, object],
+    order: Callable[[str], Any],
+) -> Iterator[Difference]:
+    names = [n for n in {**before, **after} if not _same(n, before.get(n), after.get(n))]
+    for name in sorted(names, key=order):
+        old, new = before.get(name), after.get(name)
         action: Any = "removed" if new is None else "added" if old is None else "changed"
-        yield Difference(action, "budget", domain, old, new)
+        yield Difference(action, kind, name, old, new)
 
 
 def _same(name: str, old: Any, new: Any) -> bool:
