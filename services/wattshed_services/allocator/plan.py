@@ -8,7 +8,7 @@ from wattshed import subjects
 from wattshed.messages import Decision, Draws, Facility, Workload
 from wattshed_services.allocator.engine.engine import Engine
 from wattshed_services.allocator.engine.handlers import warnings
-from wattshed_services.allocator.engine.io import FacilityChanged
+from wattshed_services.allocator.engine.io import FacilityChanged, Surroundings
 from wattshed_services.allocator.engine.scheduler.packing import Packing
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.files.cluster import Cluster
@@ -20,12 +20,18 @@ def engine_for(
     now: float,
     packing: Packing | None = None,
     warn: Callable[[str], None] = lambda _: None,
+    wall: float | None = None,
 ) -> Engine:
-    """An engine that has heard the cluster's nodes and readings. `now` is wall-clock time."""
+    """An engine that has heard the cluster's nodes and readings.
+
+    Without a `wall` time, `now` is that too.
+    """
     engine = Engine(State(packing), "plan", now)
+    wall = now if wall is None else wall
+    engine.step(Surroundings(wall - now), now)
     facility = FacilityState()
     facility.apply(
-        facility.applying(cluster.facility or Facility(), datetime.fromtimestamp(now, UTC))
+        facility.applying(cluster.facility or Facility(), datetime.fromtimestamp(wall, UTC))
     )
     engine.step(FacilityChanged(facility), now)
     for node in cluster.nodes:

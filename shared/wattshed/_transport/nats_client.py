@@ -63,6 +63,16 @@ class SturdyClient(Client):
             if writer := getattr(self._transport, "_io_writer", None):
                 writer.close()
 
+    async def _connect_to_server(self, *server: Any) -> None:
+        # Python 3.11's `wait_for` drops a cancellation that comes as a connection is refused, and
+        # a closed client would then go on reconnecting for ever.
+        try:
+            await super()._connect_to_server(*server)
+        finally:
+            task = asyncio.current_task()
+            if task and task is self._reconnection_task and task.cancelling():
+                raise asyncio.CancelledError
+
     async def _process_msg(self, *message: Any, **named: Any) -> None:
         # It would stop reading its socket at a header or subject that it cannot decode.
         try:

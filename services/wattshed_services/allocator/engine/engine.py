@@ -12,6 +12,7 @@ from wattshed.subjects import Route
 from wattshed_services.allocator.engine.handlers import (
     admission,
     adoption,
+    dispatch,
     drains,
     facility,
     listings,
@@ -22,6 +23,7 @@ from wattshed_services.allocator.engine.handlers import (
     readings,
     reconciler,
     replicas,
+    time_limits,
     updates,
 )
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
@@ -31,10 +33,11 @@ from wattshed_services.allocator.engine.io import (
     Input,
     Output,
     Request,
+    Submit,
     Surroundings,
     Tick,
 )
-from wattshed_services.allocator.engine.model.nodes import LONG_AGO
+from wattshed_services.allocator.engine.model.nodes import LONG_AGO, NEVER
 from wattshed_services.allocator.engine.model.records import MinutePassed
 from wattshed_services.allocator.engine.model.slices import Sliced
 from wattshed_services.allocator.engine.state import State
@@ -65,6 +68,8 @@ HANDLERS: dict[Route[Any, Any], Callable[[LeaderState, Any], Any]] = {
     subjects.RESUME: admission.resume,
     subjects.PREVIEW: drains.preview,
     subjects.WORKLOADS: listings.workloads,
+    subjects.QUEUE: listings.line,
+    subjects.TEAMS: listings.quotas,
     subjects.RECENT: listings.recent,
     subjects.NODES: listings.nodes,
     subjects.DOMAINS: listings.domains,
@@ -109,6 +114,7 @@ class Engine:
         self._jobs: deque[_Job] = deque()
         self._waiting: dict[str, deque[_Job]] = {}
         """By the name of each workload that has a job: the jobs that wait for that one."""
+        self._is_lines_turn = False
         for workload in state.workloads.values():
             leader.renew(workload)
             if reconciler.may_be_unfinished(workload):
@@ -118,8 +124,16 @@ class Engine:
 
     @property
     def is_busy(self) -> bool:
-        """Whether there are requests that `Continue` would advance."""
-        return bool(self._jobs)
+        """Whether there is a request, or a round of the line, that `Continue` would advance."""
+        return bool(self._jobs) or dispatch.has_work(self.leader)
+
+    @property
+    def next_wake(self) -> float:
+        """When a `Tick` next matters to time limits, holds or the line."""
+        leader, queue = self.leader, self.leader.queue
+        deadline = queue.tenants.deadlines[0][0] if queue.tenants.deadlines else NEVER
+        by_the_wall = min(deadline, leader.index.holds.until) - leader.surroundings.wall_offset
+        return min(by_the_wall, queue.wake_at if queue.line else NEVER)
 
     def step(self, given: Input, now: float) -> Output:
         """Each step is short. A request that it leaves unanswered needs `Continue`."""
@@ -130,8 +144,9 @@ class Engine:
             case Request():
                 self._begin(_Job(given))
             case Continue():
-                if self._jobs:
-                    self._advance(self._jobs.popleft())
+                self._continue()
+            case Submit():
+                placing.submit(leader, given.workload)
             case FacilityChanged():
                 facility.put_in_force(leader, given.facility)
             case Tick():
@@ -148,10 +163,22 @@ class Engine:
         output = self.step(Request(route, message), now)
         while output.answered is None:
             output = self.step(Continue(), now)
+        while self.is_busy:
+            self.step(Continue(), now)
         if isinstance(output.reply, WattshedError):
             raise output.reply
         reply: Reply = output.reply
         return reply
+
+    def _continue(self) -> None:
+        """The line and the requests take turns."""
+        self._is_lines_turn = not (self._is_lines_turn and self._jobs)
+        if self._is_lines_turn and dispatch.has_work(self.leader):
+            for _ in range(PAUSES_IN_A_SLICE):
+                if dispatch.has_work(self.leader):
+                    dispatch.advance(self.leader)
+        elif self._jobs:
+            self._advance(self._jobs.popleft())
 
     def _begin(self, job: _Job) -> None:
         if self._waiting and job.name in self._waiting:
@@ -205,10 +232,14 @@ class Engine:
         liveness.mark_lost(leader)
         notifications.notify_affected_workloads(leader)
         replicas.expire_leases(leader)
+        time_limits.expire(leader)
         reconciler.sweep(leader)
+        dispatch.tick(leader)
         if leader.now - leader.minute_began >= 60:
             leader.minute_began = leader.now
             if self.state.spent:
                 leader.commit(MinutePassed())
+            if leader.queue.has_teams and (noted := leader.queue.usage.noted()).teams:
+                leader.commit(noted)
         if tick.beat:
             leader.notify("beat", "")

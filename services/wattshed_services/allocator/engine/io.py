@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from wattshed.messages import Event
+from wattshed.messages import Event, Workload
 from wattshed.subjects import Route
 from wattshed_services.allocator.engine.model.records import RejectionRecord
 from wattshed_services.store.facility import FacilityState
@@ -19,7 +19,14 @@ class Request:
 
 @dataclass(frozen=True)
 class Continue:
-    """Do another slice of a long request."""
+    """Do another slice of a long request, or of the line's round."""
+
+
+@dataclass(frozen=True)
+class Submit:
+    """Put a workload in the line, with no answer, so that several can arrive together."""
+
+    workload: Workload
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,26 @@ class Surroundings(NamedTuple):
     store_shortage: str | None = None
 
 
-Input = Request | Continue | FacilityChanged | Tick | Surroundings
+Input = Request | Continue | Submit | FacilityChanged | Tick | Surroundings
+
+
+class Wait(NamedTuple):
+    """A start from the line."""
+
+    workload: str
+    team: str
+    trace_id: str | None
+    seconds: float
+
+
+class Eviction(NamedTuple):
+    """A workload that was preempted `by` another, which has a trace of its own."""
+
+    workload: str
+    team: str
+    trace_id: str | None
+    by: str
+    by_trace_id: str | None
 
 
 @dataclass(slots=True)
@@ -58,7 +84,8 @@ class Output:
     """Nobody may hear of the `reply` or the `events` before the `records` are stored.
 
     `answered` is the request that this step finished, if any. Its `reply` may be a
-    `WattshedError`, and it has then changed nothing. `rejections` and `watts` are for its trace.
+    `WattshedError`, and the request has then changed nothing. What follows `events` is for
+    traces and metrics.
     """
 
     answered: Request | None = None
@@ -67,3 +94,5 @@ class Output:
     events: list[Event] = field(default_factory=list)
     rejections: tuple[RejectionRecord, ...] = ()
     watts: float = 0
+    waits: list[Wait] = field(default_factory=list)
+    evictions: list[Eviction] = field(default_factory=list)

@@ -6,11 +6,13 @@ from typing import assert_never
 from wattshed.messages import Inventory
 from wattshed_services.allocator.engine.index import validation
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
+from wattshed_services.allocator.engine.index.teams import Teams
 from wattshed_services.allocator.engine.model import format1, specs
 from wattshed_services.allocator.engine.model import records as r
 from wattshed_services.allocator.engine.model.meters import Meters
 from wattshed_services.allocator.engine.model.nodes import LONG_AGO, NEVER, Booking, Node
 from wattshed_services.allocator.engine.model.policy import Policy
+from wattshed_services.allocator.engine.model.run_times import RunTimes
 from wattshed_services.allocator.engine.model.shapes import shape_of
 from wattshed_services.allocator.engine.model.spent_ids import Spent
 from wattshed_services.allocator.engine.model.workloads import WorkloadState
@@ -27,6 +29,8 @@ class State:
         self.lost: dict[Node, None] = {}
         self.meters = Meters()
         self.spent = Spent()
+        self.run_times = RunTimes()
+        self.usage = r.UsageNoted(0, ())
         self.packing = packing or Packing()
         self.facility_seen = 0
         self.facility = FacilityState()
@@ -36,6 +40,7 @@ class State:
         self.index = ClusterIndex(self.nodes, self.meters)
         """Call its `sync` before reading it."""
         self.scheduler = Scheduler(self.index, self.packing)
+        self.teams = Teams(self.index, self.workloads)
 
     def set_facility(self, facility: FacilityState) -> None:
         """The state keeps `facility`, which must not change after."""
@@ -50,7 +55,7 @@ class State:
                 for replica in record.replicas:
                     self._book(workload, replica, now, {})
             case r.Freed():
-                self._free(self.workloads.pop(record.name), now)
+                self._free(self.workloads.pop(record.name), record.ran_seconds, now)
             case r.Changed():
                 self._change(self.workloads[record.name], record, now)
             case r.NodeSeen():
@@ -74,6 +79,10 @@ class State:
                 self.spent.restore(record)
             case r.Learned():
                 self.packing.load(record.memory)
+            case r.RunsNoted():
+                self.run_times.note(record.team, record.user, *record.seconds)
+            case r.UsageNoted():
+                self.usage = record
             case r.Epoch():
                 self.epoch = record
             case format1.Placed() | format1.Changed() | format1.MeterNoted():
@@ -93,18 +102,23 @@ class State:
             *(record for workload in self.workloads.values() for record in workload.records()),
             *(meter.noted() for meter in self.meters),
             *self.spent.snapshot(),
+            *self.run_times.snapshot(),
+            self.usage,
             r.Learned(self.packing.dump()),
         ]
 
     @property
     def weight(self) -> int:
         """About how many records a replay could apply in the time that a snapshot loads."""
-        return len(self.workloads) + len(self.nodes) + self.meters.count + len(self.spent) // 64
+        things = len(self.workloads) + len(self.nodes) + self.meters.count + len(self.run_times)
+        return things + len(self.spent) // 64
 
     def validate(self, wall: float) -> None:
         """Raise `IndexDrift` unless all that is kept current equals a fresh build of it."""
         validation.validate(self.index, self.nodes, self.meters, wall)
         self.scheduler.validate()
+        if (kept := self.teams.holdings()) != Teams(self.index, self.workloads).holdings():
+            raise validation.IndexDrift(f"what the teams hold, {kept}, differs from a fresh count")
 
     def _see(self, inventory: Inventory) -> None:
         if node := self.nodes.get(inventory.node):
@@ -122,7 +136,9 @@ class State:
         self.health_version += 1
         self.index.note_liveness(node)
 
-    def _free(self, workload: WorkloadState, now: float) -> None:
+    def _free(self, workload: WorkloadState, ran_seconds: float | None, now: float) -> None:
+        if ran_seconds is not None:
+            self.run_times.note(workload.rules.team, workload.rules.user, ran_seconds)
         for replica in workload.replicas.values():
             for booking in self._unbook(workload.name, replica.id, replica.allocations):
                 self._depart(booking, now)
@@ -138,6 +154,9 @@ class State:
                 left += self._unbook(name, old.id, set(old.allocations) - set(replica.allocations))
                 if replica.state == "ready" and old.state != "ready":
                     self._mark_ready(name, replica, now)
+        self.index.version += change.rules is not None  # a quota may have less room
+        for replica in before.values() if change.rules else ():
+            self.teams.changed.update((self.nodes[a.node], None) for a in replica.allocations)
         workload.apply(change)
         handed_on = {
             (booking.allocation.node, booking.allocation.rank): booking for booking in left
@@ -167,6 +186,7 @@ class State:
             node = self.nodes[allocation.node]
             node.book(booking)
             self.index.rebook(node, allocation)
+            self.teams.changed[node] = None
         return taken_over
 
     def _unbook(
@@ -177,6 +197,7 @@ class State:
             node = self.nodes[allocation.node]
             bookings.append(node.unbook(name, replica, allocation.rank))
             self.index.rebook(node)
+            self.teams.changed[node] = None
         return bookings
 
     def _depart(self, booking: Booking, now: float) -> None:

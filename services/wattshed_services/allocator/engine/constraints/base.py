@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -10,10 +11,11 @@ from msgspec import Struct
 from wattshed_services.allocator.engine.constraints.needs import Needs
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
 from wattshed_services.allocator.engine.index.domains import Domain
+from wattshed_services.allocator.engine.index.holds import Holds
 from wattshed_services.allocator.engine.index.pools import Rows
 from wattshed_services.allocator.engine.index.transaction import Assignment, Transaction
 from wattshed_services.allocator.engine.model.arrays import Floats, Ints, Mask
-from wattshed_services.allocator.engine.model.nodes import Node, Pool
+from wattshed_services.allocator.engine.model.nodes import NEVER, Node, Pool
 from wattshed_services.allocator.engine.model.records import Group, RejectionRecord, Template
 
 FITS = 127
@@ -27,14 +29,19 @@ _CHARACTERS_KEPT = 200
 class Context:
     """One search. `siblings` counts, by domain, the workload's replicas that have a shard in it.
 
-    `also_held` are domains that a preview supposes to be held.
+    `holds` are as of when the work would start, and `ends` is the wall-clock end of its time
+    limit. `also_held` are domains that a preview supposes to be held, and `preferred` nodes come
+    before all others.
     """
 
     index: ClusterIndex
     transaction: Transaction
     template: Template
     now: float
+    holds: Holds
+    ends: float = NEVER
     also_held: Collection[Domain] = ()
+    preferred: Collection[Node] = ()
     siblings: Ints | None = field(default=None, init=False)
 
     def count_replica(self, nodes: Iterable[Node], change: int = 1) -> None:
@@ -105,7 +112,7 @@ class Constraint:
         return None
 
     def filter_all(self, index: ClusterIndex) -> Mask | None:
-        """By node, for every request. Asked again when a hold, a node or a meter turns."""
+        """By node, for every request. Asked again when a node or a meter turns."""
         return None
 
     def least_amounts(self, needs: Needs) -> Mapping[int, int]:
@@ -120,7 +127,7 @@ class Constraint:
         """By node. Asked once for a request."""
         return None
 
-    def filter_next(self, context: Context, power_units: Ints) -> Mask | None:
+    def filter_next(self, context: Context, needs: Needs, power_units: Ints) -> Mask | None:
         """By pool. Asked before each replica."""
         return None
 
@@ -185,6 +192,10 @@ def cut(text: str) -> str:
 
 def spoken(domain: str | None) -> str:
     return (domain or "").replace(":", " ", 1)
+
+
+def clock_time(wall: float) -> str:
+    return f"{datetime.fromtimestamp(wall, UTC):%Y-%m-%d %H:%M:%S}Z"
 
 
 def them(record: RejectionRecord) -> str:

@@ -1,11 +1,14 @@
 """What one shape of shard needs of each build of pool in a hall."""
 
+from functools import cached_property
+
 import numpy as np
 
 from wattshed_services.allocator.engine.index.hardware import Build, Hardware
 from wattshed_services.allocator.engine.index.pools import Rows
 from wattshed_services.allocator.engine.model.arrays import Ints, Mask
 from wattshed_services.allocator.engine.model.policy import PowerPolicy
+from wattshed_services.allocator.engine.model.quotas import Use
 from wattshed_services.allocator.engine.model.shapes import CardKind, Family, Shape
 
 OUT_OF_REACH = 1 << 40
@@ -48,6 +51,19 @@ class Needs:
         if self.shape.whole:
             return rows.free * (rows.free == need), need
         return rows.free if self._takes_all else rows.free * (need < OUT_OF_REACH), need
+
+    @cached_property
+    def uses(self) -> list[list[Use]]:
+        """By build: what the shard may count as in a quota, for each kind of card that will do."""
+        shape, uses = self.shape, []
+        for build, own_units in zip(self.hardware.builds, self.own_units.tolist(), strict=True):
+            ways = [] if shape.wants_cards else [Use({}, own_units)]
+            for kind, (gpu, power) in dict.fromkeys(zip(build.kinds, build.counts_as, strict=True)):
+                if shares := shape.wants_cards * (shape.whole or 1) * self.of_kind.get(kind, 0):
+                    power_units = own_units + self.wakes_boards * power * shares // kind.capacity
+                    ways.append(Use({kind.model: gpu * shares // kind.capacity}, power_units))
+            uses.append(ways)
+        return uses
 
     def _need_of(self, kind: CardKind) -> int:
         in_family = self.shape.family in (None, self.shape.family_of(kind))

@@ -14,6 +14,7 @@ from wattshed_services.allocator.engine.constraints.base import (
     Evidence,
     spoken,
 )
+from wattshed_services.allocator.engine.constraints.needs import Needs
 from wattshed_services.allocator.engine.constraints.stale_reading import age_seconds
 from wattshed_services.allocator.engine.index.power import Cap
 from wattshed_services.allocator.engine.index.transaction import Assignment, Transaction
@@ -28,7 +29,7 @@ _NEVER_NEAREST = np.iinfo(np.int64).max
 class PowerCap(Constraint):
     reason, order, comes_last = "power_cap", 75, True
 
-    def filter_next(self, context: Context, power_units: Ints) -> Mask | None:
+    def filter_next(self, context: Context, needs: Needs, power_units: Ints) -> Mask | None:
         power = context.index.power
         if not power.caps:
             return None

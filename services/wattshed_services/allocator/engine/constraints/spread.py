@@ -9,6 +9,7 @@ from wattshed_services.allocator.engine.constraints.base import (
     scaled_down,
     them,
 )
+from wattshed_services.allocator.engine.constraints.needs import Needs
 from wattshed_services.allocator.engine.model.arrays import Floats, Ints, Mask
 from wattshed_services.allocator.engine.model.records import RejectionRecord
 
@@ -16,7 +17,7 @@ from wattshed_services.allocator.engine.model.records import RejectionRecord
 class Spread(Constraint):
     reason, order, comes_last = "spread", 85, True
 
-    def filter_next(self, context: Context, power_units: Ints) -> Mask | None:
+    def filter_next(self, context: Context, needs: Needs, power_units: Ints) -> Mask | None:
         if context.template.spread != "strict" or context.siblings is None:
             return None
         index = context.index

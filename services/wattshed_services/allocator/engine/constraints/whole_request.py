@@ -1,7 +1,7 @@
 """Reasons that turn down no node, but the request as a whole. The search finds these itself."""
 
 from wattshed.units import counted, format_bytes
-from wattshed_services.allocator.engine.constraints.base import Constraint
+from wattshed_services.allocator.engine.constraints.base import Constraint, clock_time
 from wattshed_services.allocator.engine.model.records import RejectionRecord
 
 
@@ -25,6 +25,48 @@ class TooFewNodes(Constraint):
             return None, None
         first, second = map(int, record.numbers)
         return (first, second) if record.kind == "too_few_nodes.replicas" else (second, first)
+
+
+class Reserved(Constraint):
+    reason, order = "reserved", 100
+
+    def sentence(self, record: RejectionRecord) -> str:
+        if record.kind == "reserved.preempting":
+            return f"room is kept for {record.text}, which starts once other work has stopped"
+        ahead = f"room is reserved for {record.text}, which is ahead in the line"
+        if not record.numbers:
+            return f"{ahead} and has waited past reserve_after"
+        return (
+            f"{ahead}; only work whose time_limit ends by {clock_time(*record.numbers)} may use it"
+        )
+
+
+class Waiting(Constraint):
+    """What keeps a workload in the line, or out of it, where it is not the want of room now."""
+
+    reason, order = "waiting", 101
+
+    def sentence(self, record: RejectionRecord) -> str:
+        if record.kind == "waiting.victims":
+            return f"it starts once {record.text} has stopped"
+        return "there is room, and it starts when its turn comes"
+
+
+class NeverFits(Constraint):
+    reason, order = "never_fits", 102
+
+    def sentence(self, record: RejectionRecord) -> str:
+        return "it would not fit even in the empty hall, for the reasons that follow"
+
+
+class QueueFull(Constraint):
+    reason, order = "queue_full", 103
+
+    def sentence(self, record: RejectionRecord) -> str:
+        return (
+            f"{counted(int(record.numbers[0]), 'workload')} waiting already is as many as "
+            "max_waiting allows; ask again later, or raise it in the facility"
+        )
 
 
 class SearchLimit(Constraint):

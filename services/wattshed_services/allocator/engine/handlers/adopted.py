@@ -9,6 +9,7 @@ from wattshed._input.strict import suggest
 from wattshed.errors import InvalidRequest
 from wattshed.messages import AdoptedCard, AdoptedReplica, AdoptedShard, Adoption
 from wattshed.units import MILLI, milliwatts, parse_bytes, parse_milli
+from wattshed_services.allocator.engine.handlers import teams
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.model import specs
 from wattshed_services.allocator.engine.model.nodes import Node
@@ -57,7 +58,13 @@ def as_placed(leader: LeaderState, adoption: Adoption) -> Placed:
     request_ids = (adoption.request_id,) if adoption.request_id else ()
     status = WorkloadStatus(wanted, wanted, issued, request_ids, tuple(current))
     rules = specs.rules_of(spec) if spec else Rules()
-    rules = replace(rules, owner=adoption.owner or rules.owner)
+    team, user = adoption.team or rules.team, adoption.user or rules.user
+    rules = replace(rules, owner=adoption.owner or rules.owner, team=team, user=user)
+    if adoption.uid is None:  # after a restore, its team may be gone from the facility
+        teams.check(leader, rules)
+    waits = not replicas and (rules.queue or rules.preemptible)
+    started = None if waits else leader.wall
+    status = replace(status, queued=wanted * waits, since=leader.wall, started=started)
     return Placed(
         adoption.name, uid, leader.trace_id, tuple(templates), rules, status, (*replicas.values(),)
     )

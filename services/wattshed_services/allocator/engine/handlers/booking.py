@@ -58,13 +58,21 @@ def book(leader: LeaderState, placed: Placed, dry_run: bool = False) -> Decision
         return refuse(leader, placed.name, placed.rules.owner, misses, dry_run)
     if dry_run:
         return replace(view, uid=None, dry_run=True)
+    workload = enter(leader, placed, encoded)
+    if placed.status.queued:
+        return notifications.announce_queued(leader, workload)
+    leader.notify("workload.placed", f"{placed.name} is placed", view)
+    return view
+
+
+def enter(leader: LeaderState, placed: Placed, encoded: bytes | None = None) -> WorkloadState:
+    """Commit a new workload, and tell nobody yet."""
     leader.commit(placed, encoded)
     leader.take_uid()
     leader.refusals.pop(placed.name, None)
     leader.remember_name(placed.name)
-    leader.renew(leader.state.workloads[placed.name])
-    leader.notify("workload.placed", f"{placed.name} is placed", view)
-    return view
+    leader.renew(workload := leader.state.workloads[placed.name])
+    return workload
 
 
 def too_large(leader: LeaderState, placed: Placed) -> Records:
@@ -111,7 +119,10 @@ def too_large_with(
     return _too_large(leader, max(stored, size), share)
 
 
-def alter(leader: LeaderState, workload: WorkloadState, change: Changed, why: str) -> None:
+def alter(
+    leader: LeaderState, workload: WorkloadState, change: Changed, why: str, kind: str | None = None
+) -> None:
+    """The event is of that `kind`, if one is given."""
     indexes = {workload.replicas[replica].index for replica in change.gone}
     leader.commit(change)
     leader.to_reconcile[workload.name] = None
@@ -120,12 +131,13 @@ def alter(leader: LeaderState, workload: WorkloadState, change: Changed, why: st
         for index in indexes | {replica.index for replica in change.put}:
             head = workload.by_index.head(index)
             siblings.put(index, head.allocations if head else ())
-    notifications.announce(leader, workload, change, why)
+    notifications.announce(leader, workload, change, why, kind)
 
 
 def free(leader: LeaderState, workload: WorkloadState, why: str = "is released") -> None:
-    name = workload.name
-    leader.commit(Freed(name))
+    name, status = workload.name, workload.status
+    has_run = workload.rules.queue and status.issued and not status.queued
+    leader.commit(Freed(name, workload.ran_seconds(leader.wall) if has_run else None))
     leader.forget(name)
     gone = Decision(
         name, workload.uid, True, leader.trace_id, owner=workload.rules.owner, released=True

@@ -11,8 +11,9 @@ from wattshed_services.allocator.engine.index.cluster import ClusterIndex
 from wattshed_services.allocator.engine.io import Output, Surroundings
 from wattshed_services.allocator.engine.model import records
 from wattshed_services.allocator.engine.model.nodes import LONG_AGO, Node
-from wattshed_services.allocator.engine.model.records import Record, RejectionRecord
+from wattshed_services.allocator.engine.model.records import Freed, Record, RejectionRecord
 from wattshed_services.allocator.engine.model.workloads import WorkloadState
+from wattshed_services.allocator.engine.queueing.queue import Queue
 from wattshed_services.allocator.engine.scheduler.siblings import Siblings
 from wattshed_services.allocator.engine.state import State
 
@@ -40,6 +41,7 @@ class LeaderState:
         self.now = now
         self.trace_id: str | None = None
         self.surroundings = Surroundings()
+        self.queue = Queue(state, now)
 
         self.clocks_from = now
         """Nothing settles or is lost sooner than if it had begun at this time."""
@@ -85,7 +87,9 @@ class LeaderState:
 
     def commit(self, record: Record, encoded: bytes | None = None) -> None:
         self.output.records.append(encoded or records.encode(record))
+        freed = self.state.workloads[record.name] if type(record) is Freed else None
         self.state.apply(record, self.now)
+        self.queue.follow(record, freed, self.now)
 
     def notify(
         self,
@@ -108,7 +112,7 @@ class LeaderState:
         return event
 
     def renew(self, workload: WorkloadState) -> None:
-        if workload.rules.lease_seconds is not None and workload.status.phase == "running":
+        if workload.rules.lease_seconds is not None and workload.status.phase != "orphaned":
             self.leases[workload.name] = self.now + workload.rules.lease_seconds
         else:
             self.leases.pop(workload.name, None)
@@ -167,6 +171,11 @@ class LeaderState:
         if workload.status.phase == "orphaned":
             raise InvalidRequest(
                 f"{ref.name!r} is orphaned, since its lease ran out; release it and place it again",
+                "conflict",
+            )
+        if workload.status.phase == "timed_out":
+            raise InvalidRequest(
+                f"{ref.name!r} has reached its time limit; release it and place it again",
                 "conflict",
             )
         return workload

@@ -1,4 +1,4 @@
-"""Pages of workloads, nodes, domains and meters. Listing changes nothing."""
+"""Pages of workloads, the line, teams, nodes, domains and meters."""
 
 import heapq
 import math
@@ -9,29 +9,74 @@ from typing import TypeVar
 
 import msgspec
 
+from wattshed import limits
 from wattshed import messages as m
 from wattshed.units import MILLI, format_milli, parse_milli
-from wattshed_services.allocator.engine.handlers import drains, views, warnings
+from wattshed_services.allocator.engine.handlers import (
+    dispatch,
+    drains,
+    teams,
+    views,
+    waiting,
+    warnings,
+)
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.index.domains import Domain
 from wattshed_services.allocator.engine.index.power import Power
 from wattshed_services.allocator.engine.model.meters import Meter
 from wattshed_services.allocator.engine.model.nodes import Node, Pool
 from wattshed_services.allocator.engine.model.policy import to_watts
+from wattshed_services.allocator.engine.model.records import Rules
+from wattshed_services.allocator.engine.model.slices import Sliced
+from wattshed_services.allocator.engine.queueing.line import FRONT
 
 Item = TypeVar("Item")
 
 _as_json = msgspec.json.Encoder().encode
 
 
-def workloads(leader: LeaderState, query: m.WorkloadListing) -> m.Page[m.Decision]:
+def workloads(leader: LeaderState, query: m.WorkloadListing) -> Sliced[m.Page[m.Decision]]:
+    if in_line := leader.queue.line.entries:
+        entries = filter(None, map(in_line.get, _next_names(leader, query)))
+        yield from waiting.explain(leader, list(entries))
+    placed, due = leader.state.workloads, _next_names(leader, query)
+    return _fill(leader, query, due, lambda name: views.decision(leader, placed[name]))
+
+
+def line(leader: LeaderState, query: m.QueueListing) -> Sliced[m.Page[m.Decision]]:
+    """Its pages follow one order, unless another listing begins meanwhile."""
+    queue = leader.queue
+    leader.state.index.sync(leader.wall)
+    if query.team and query.team not in queue.line.sizes():
+        teams.check(leader, Rules(team=query.team, priority=-limits.PRIORITY - 1))
+    listing, _, last = (query.after or "").partition(":")
+    if listing != str(queue.listed[0]):
+        yield from dispatch.catch_up(leader)
+        entries = yield from queue.line.sort(queue.order(leader.wall))
+        queue.listed = queue.listed[0] + 1, entries
+    number, ordered = queue.listed
+    first = int(last) + 1 if last.isascii() and last.isdigit() and len(last) < 10 else 0
+    later = ((f"{number}:{i}", ordered[i]) for i in range(first, len(ordered)))
+    wanted = (pair for pair in later if query.team in (None, pair[1].rules.team))
+    due = dict(islice((pair for pair in wanted if pair[1] in queue.line), query.limit + 1))
+    yield from waiting.explain(leader, list(due.values()), forecast=FRONT)
+    keys = [key for key, entry in due.items() if entry in queue.line]
+    page = _fill(leader, query, keys, lambda key: views.decision(leader, due[key].workload))
+    return m.Page(page.items, page.next or ([*due][-1] if len(due) > query.limit else None))
+
+
+def quotas(leader: LeaderState, query: m.Listing) -> m.Page[m.TeamStatus]:
+    by_name = teams.statuses(leader)
+    return _page(leader, query, by_name, by_name.__getitem__, tuple(teams.warnings(leader)))
+
+
+def _next_names(leader: LeaderState, query: m.WorkloadListing) -> list[str]:
     placed, names = leader.state.workloads, leader.sorted_names()
     later = (names[i] for i in range(bisect_right(names, query.after or ""), len(names)))
     present = (name for name, _ in groupby(later) if name in placed)
     if query.owner is not None:
         present = (name for name in present if placed[name].rules.owner == query.owner)
-    due = list(islice(present, query.limit + 1))
-    return _fill(leader, query, due, lambda name: views.decision(leader, placed[name]))
+    return list(islice(present, query.limit + 1))
 
 
 def nodes(leader: LeaderState, query: m.NodeListing) -> m.Page[m.NodeStatus]:

@@ -7,20 +7,23 @@ from msgspec.structs import replace
 
 from wattshed_services.allocator.engine.handlers import booking
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
-from wattshed_services.allocator.engine.index.domains import Domain
+from wattshed_services.allocator.engine.index.teams import Holding
 from wattshed_services.allocator.engine.index.transaction import Transaction
-from wattshed_services.allocator.engine.model.nodes import Node
+from wattshed_services.allocator.engine.model.nodes import NEVER, Node
+from wattshed_services.allocator.engine.model.quotas import Allowance, Use
 from wattshed_services.allocator.engine.model.records import (
     Allocation,
     Changed,
     MoveCause,
     PendingReplacement,
     Replica,
+    Rules,
     Template,
     WorkloadStatus,
 )
+from wattshed_services.allocator.engine.model.slices import finish
 from wattshed_services.allocator.engine.model.workloads import WorkloadState
-from wattshed_services.allocator.engine.scheduler.scheduler import Demand
+from wattshed_services.allocator.engine.scheduler.scheduler import Demand, Terms
 from wattshed_services.allocator.engine.scheduler.search import Found
 from wattshed_services.allocator.engine.scheduler.siblings import Siblings
 
@@ -58,22 +61,51 @@ class Move(NamedTuple):
         return [one for one in self.old.allocations if one not in staying] if self.old else ()
 
 
+def begin(leader: LeaderState) -> Transaction:
+    """A move passes the line, but leaves the room that victims have been stopped for."""
+    claims = leader.queue.claims
+    kept, _ = claims.kept(claims.binding("", NEVER, is_behind=False), Rules())
+    return Transaction(leader.index, kept)
+
+
+def allowance(
+    leader: LeaderState, workload: WorkloadState, rules: Rules, move: Move, change: Holding
+) -> Allowance | None:
+    """What its team's quota leaves for a move, after a `change` to what the team holds.
+
+    What must leave its node is not counted twice, so no quota holds up a drain or a repair.
+    """
+    claims = leader.queue.claims
+    _, kept = claims.kept(claims.binding(workload.name, NEVER, is_behind=False), rules)
+    kept.add(change)
+    left = leader.state.teams.allowance(rules, kept)
+    if left is None or move.pending.cause not in ("drain", "lost"):
+        return left
+    members = workload.by_index.members.get(move.pending.index, {}).values()
+    shards = move.leaving or [one for replica in members for one in replica.allocations]
+    return left.with_room_for(use_of(leader, [*shards, *move.staying]))
+
+
+def use_of(leader: LeaderState, allocations: Iterable[Allocation]) -> Use:
+    nodes, plans = leader.state.nodes, leader.index.power.plans
+    has_quotas = leader.state.facility.settings.teams
+    return Use.sum(plans[nodes[one.node]].use(one) for one in allocations if has_quotas)
+
+
 def search(
     leader: LeaderState,
     transaction: Transaction,
     move: Move,
     siblings: Siblings,
-    also_held: Collection[Domain] = (),
+    terms: Terms,
 ) -> tuple[Move, Found]:
     """Where one member has no room beside its fellows, the whole gang moves."""
     # An update has no quarrel with the node that a replica is on.
     avoided = () if move.pending.cause == "update" else move.leaving
     demand = Demand(move.template, 1, siblings, move.pending.index, avoided, move.staying)
-    found = leader.state.scheduler.find_on(transaction, demand, leader.now, also_held)
+    found = finish(leader.state.scheduler.find_on(transaction, demand, leader.now, terms))
     if found.refusal and move.staying:
-        whole, elsewhere = search(
-            leader, transaction, move._replace(staying=()), siblings, also_held
-        )
+        whole, elsewhere = search(leader, transaction, move._replace(staying=()), siblings, terms)
         if not elsewhere.refusal:
             return whole, elsewhere._replace(steps=found.steps + elsewhere.steps)
     return move, found

@@ -1,5 +1,6 @@
 """Tells watchers of a workload's changes, at a cost that follows the change."""
 
+from wattshed.messages import Decision
 from wattshed_services.allocator.engine.handlers import views
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.model.nodes import Node
@@ -13,7 +14,13 @@ _SHARDS_IN_A_TICK = 1_000
 _SECONDS_BETWEEN_SUMMARIES_FOR_A_REPLICA = 0.001
 
 
-def announce(leader: LeaderState, workload: WorkloadState, change: Changed, why: str) -> None:
+def announce(
+    leader: LeaderState, workload: WorkloadState, change: Changed, why: str, kind: str | None
+) -> None:
+    if kind:
+        leader.pending_summaries.pop(workload.name, None)
+        leader.notify(kind, f"{workload.name} {why}", views.decision(leader, workload))
+        return
     if len(workload.replicas) <= MANY_REPLICAS or change.templates:
         announce_whole(leader, workload, why)
         return
@@ -30,6 +37,12 @@ def announce_whole(
     leader.pending_summaries.pop(workload.name, None)
     view = views.decision(leader, workload)
     leader.notify("workload.changed", f"{workload.name}: {why}", view).repeats = repeats
+
+
+def announce_queued(leader: LeaderState, workload: WorkloadState) -> Decision:
+    view = views.decision(leader, workload)
+    leader.notify("workload.queued", f"{workload.name} waits in line", view)
+    return view
 
 
 def note_change_of(leader: LeaderState, node: Node, why: str) -> None:

@@ -6,13 +6,30 @@ from wattshed.errors import InvalidRequest
 from wattshed.messages import Decision, Released, ReplicaRef, Workload, WorkloadRef
 from wattshed.units import counted
 from wattshed_services.allocator.engine.constraints.registry import rejections
-from wattshed_services.allocator.engine.handlers import admission, booking, liveness, views
+from wattshed_services.allocator.engine.handlers import (
+    admission,
+    booking,
+    dispatch,
+    liveness,
+    notifications,
+    teams,
+    views,
+    waiting,
+)
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.model import specs
-from wattshed_services.allocator.engine.model.records import Changed, Placed, WorkloadStatus
+from wattshed_services.allocator.engine.model.records import (
+    Changed,
+    Placed,
+    RejectionRecord,
+    Replica,
+    WorkloadStatus,
+)
 from wattshed_services.allocator.engine.model.slices import Sliced
 from wattshed_services.allocator.engine.model.workloads import WorkloadState
-from wattshed_services.allocator.engine.scheduler.scheduler import Demand
+from wattshed_services.allocator.engine.queueing.queue import Asker
+from wattshed_services.allocator.engine.queueing.sizes import Size
+from wattshed_services.allocator.engine.scheduler.explain import Records
 
 _REQUEST_IDS_KEPT = 8
 
@@ -20,22 +37,41 @@ _REQUEST_IDS_KEPT = 8
 def place(leader: LeaderState, spec: Workload, is_dry_run: bool = False) -> Sliced[Decision]:
     check_not_spent(leader, spec.name, spec.request_id)
     if workload := leader.state.workloads.get(spec.name):
-        return _repeated(leader, workload, spec, is_dry_run)
+        return (yield from _repeated(leader, workload, spec, is_dry_run))
     if is_dry_run:
         liveness.require_startup(leader)
     else:
         admission.require_open(leader)
-    template = specs.template_of(spec)
-    leader.state.index.sync(leader.wall)
-    found = yield from leader.state.scheduler.find(Demand(template, spec.replicas), leader.now)
+    asker, queue = _asker(leader, spec), leader.queue
+    may_wait = spec.queue and not is_dry_run
+    if may_wait and queue.line and not why_full(leader):
+        return (yield from _wait(leader, spec, asker))
+    if queue.line:
+        yield from dispatch.catch_up(leader)
+    found = yield from waiting.find(leader, asker)
     booking.describe(leader, found)
-    if found.refusal:
-        return booking.refuse(leader, spec.name, spec.owner, found.refusal, is_dry_run)
-    uid, count = leader.next_uid, spec.replicas
-    status = WorkloadStatus(count, count, count, (spec.request_id,) if spec.request_id else ())
-    replicas, rules = booking.new_replicas(uid, 0, 0, found), specs.rules_of(spec)
-    placed = Placed(spec.name, uid, leader.trace_id, (template,), rules, status, replicas)
-    return booking.book(leader, placed, is_dry_run)
+    if not found.refusal:
+        replicas = booking.new_replicas(leader.next_uid, 0, 0, found)
+        queue.is_due |= bool(queue.line) and not (is_dry_run or queue.is_behind(asker, leader.wall))
+        return booking.book(leader, _record(leader, spec, asker, replicas), is_dry_run)
+    why = (*why_full(leader), *found.refusal) if spec.queue else found.refusal
+    if may_wait and not why_full(leader):
+        return (yield from _wait(leader, spec, asker))
+    return booking.refuse(leader, spec.name, spec.owner, why, is_dry_run)
+
+
+def submit(leader: LeaderState, spec: Workload) -> None:
+    if spec.name in leader.state.workloads:
+        raise conflict(spec.name)
+    if full := why_full(leader):
+        raise InvalidRequest(rejections(full)[0].message)
+    booking.enter(leader, _record(leader, spec, _asker(leader, spec), ()))
+
+
+def why_full(leader: LeaderState) -> Records:
+    length = len(leader.queue.line)
+    has_room = length < leader.state.facility.settings.max_waiting
+    return () if has_room else (RejectionRecord("queue_full", 0, numbers=(length,)),)
 
 
 def dry_run(leader: LeaderState, spec: Workload) -> Sliced[Decision]:
@@ -76,9 +112,10 @@ def release(leader: LeaderState, ref: WorkloadRef) -> Released:
     return Released(ref.name, released=True)
 
 
-def explain(leader: LeaderState, ref: ReplicaRef) -> Decision:
+def explain(leader: LeaderState, ref: ReplicaRef) -> Sliced[Decision]:
     if ref.name in leader.refusals and ref.uid is None and ref.replica is None:
         return leader.refusals[ref.name]
+    yield from waiting.explain_one(leader, ref.name)
     workload = leader.find(ref)
     view = views.decision(leader, workload, workload.replica(ref.replica) if ref.replica else None)
     if blocked := leader.blocked.get(ref.name):
@@ -86,9 +123,39 @@ def explain(leader: LeaderState, ref: ReplicaRef) -> Decision:
     return view
 
 
+def _asker(leader: LeaderState, spec: Workload) -> Asker:
+    asker = Asker(spec.name, specs.rules_of(spec), Size(specs.template_of(spec), spec.replicas))
+    teams.check(leader, asker.rules)
+    return asker
+
+
+def _record(
+    leader: LeaderState, spec: Workload, asker: Asker, replicas: tuple[Replica, ...]
+) -> Placed:
+    """With no replicas, it waits."""
+    count, wall = spec.replicas, leader.wall
+    status = WorkloadStatus(
+        *(count, count, len(replicas), (spec.request_id,) if spec.request_id else ()),
+        queued=count - len(replicas),
+        since=wall,
+        started=wall if replicas else None,
+    )
+    known_by = spec.name, leader.next_uid, leader.trace_id
+    return Placed(*known_by, (asker.size.template,), asker.rules, status, replicas)
+
+
+def _wait(leader: LeaderState, spec: Workload, asker: Asker) -> Sliced[Decision]:
+    workload = booking.enter(leader, _record(leader, spec, asker, ()))
+    yield from waiting.take_turn(leader, workload)
+    leader.find(WorkloadRef(workload.name, workload.uid))  # its lease may have run out meanwhile
+    if workload.status.queued:
+        return notifications.announce_queued(leader, workload)
+    return views.decision(leader, workload)
+
+
 def _repeated(
     leader: LeaderState, workload: WorkloadState, spec: Workload, is_dry_run: bool
-) -> Decision:
+) -> Sliced[Decision]:
     status = workload.status
     is_same = (
         specs.same_template(workload.current, specs.template_of(spec))
@@ -101,8 +168,10 @@ def _repeated(
         raise conflict(spec.name)
     if not is_dry_run:
         confirm_again(leader, workload, spec.request_id)
+    yield from waiting.explain_one(leader, spec.name)
+    leader.find(WorkloadRef(workload.name, workload.uid))
     view = replace(views.decision(leader, workload), dry_run=is_dry_run)
-    if (there := len(workload.heads())) != spec.replicas:
+    if (there := len(workload.heads()) + workload.status.queued) != spec.replicas:
         view.warnings += (
             f"it was placed already and has {counted(there, 'replica')}, not the "
             f"{spec.replicas:,} that this request asks for; scale it to change that",

@@ -10,11 +10,13 @@ from itertools import chain
 from wattshed_services.allocator.engine.handlers import booking, liveness, moves, sizing
 from wattshed_services.allocator.engine.handlers.leader import Blocked, LeaderState
 from wattshed_services.allocator.engine.handlers.moves import Move
+from wattshed_services.allocator.engine.index.teams import Holding
 from wattshed_services.allocator.engine.index.transaction import Transaction
 from wattshed_services.allocator.engine.model.nodes import Node
 from wattshed_services.allocator.engine.model.records import Changed, MoveCause, Replica
 from wattshed_services.allocator.engine.model.workloads import WorkloadState
 from wattshed_services.allocator.engine.scheduler.explain import Records
+from wattshed_services.allocator.engine.scheduler.scheduler import Terms
 from wattshed_services.allocator.engine.scheduler.search import Found
 from wattshed_services.allocator.engine.scheduler.siblings import Siblings
 
@@ -90,10 +92,11 @@ def carry_out(
     leader: LeaderState, workload: WorkloadState, move: Move, request_id: str | None = None
 ) -> Found:
     """Place a replacement, or where the rules say so, ask the old replica to stop first."""
-    name, old, transaction = workload.name, move.old, Transaction(leader.index)
+    name, old, transaction = workload.name, move.old, moves.begin(leader)
     if name not in leader.siblings:
         leader.siblings[name] = Siblings(leader.index, workload.heads())
-    move, found = moves.search(leader, transaction, move, leader.siblings[name])
+    terms = Terms(allowance=moves.allowance(leader, workload, workload.rules, move, Holding()))
+    move, found = moves.search(leader, transaction, move, leader.siblings[name], terms)
     booking.describe(leader, found)
     status = sizing.remembering(workload.status, request_id)
     if not found.refusal:
@@ -131,7 +134,11 @@ def _stops_first(
         return workload.rules.break_first
     # A drain must empty its domain in any case, but an update stops nothing in vain.
     moves.evict(leader, transaction, move.leaving)
-    return not moves.search(leader, transaction, move, leader.siblings[workload.name])[1].refusal
+    freed, rules = Holding(), workload.rules
+    freed.count(moves.use_of(leader, move.leaving), rules, -1)
+    terms = Terms(allowance=moves.allowance(leader, workload, rules, move, freed))
+    _, found = moves.search(leader, transaction, move, leader.siblings[workload.name], terms)
+    return not found.refusal
 
 
 def _is_worth_trying(workload: WorkloadState, move: Move, hopeless: set[int]) -> bool:

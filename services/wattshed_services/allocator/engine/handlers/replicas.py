@@ -11,17 +11,25 @@ from wattshed.messages import Decision, Ready, Replace, Scale, Stopped, Workload
 from wattshed_services.allocator.engine.handlers import (
     admission,
     booking,
+    dispatch,
     moves,
+    placing,
     reconciler,
     sizing,
     views,
+    waiting,
 )
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
-from wattshed_services.allocator.engine.model.records import Changed, MoveCause, Replica
+from wattshed_services.allocator.engine.model.records import (
+    Changed,
+    MoveCause,
+    Replica,
+    WorkloadStatus,
+)
 from wattshed_services.allocator.engine.model.slices import Sliced
 from wattshed_services.allocator.engine.model.workloads import WorkloadState, replica_id
-from wattshed_services.allocator.engine.scheduler.scheduler import Demand
-from wattshed_services.allocator.engine.scheduler.siblings import Siblings
+from wattshed_services.allocator.engine.queueing.queue import Asker
+from wattshed_services.allocator.engine.queueing.sizes import Size
 
 _EXPIRED_IN_A_TICK = 500
 
@@ -29,7 +37,7 @@ _EXPIRED_IN_A_TICK = 500
 def scale(leader: LeaderState, request: Scale) -> Sliced[Decision]:
     workload = leader.find_running(request)
     named = [r.index for text in request.stop for r in workload.replica_unless_gone(text)]
-    if (more := request.replicas - len(sizing.wanted_indexes(workload))) > 0:
+    if (more := request.replicas - sizing.count(workload)) > 0:
         return (yield from _scale_up(leader, workload, more, request.replicas))
     if more or request.replicas != workload.status.wanted:
         change = sizing.resized(workload, request.replicas, named)
@@ -43,8 +51,13 @@ def _scale_up(
     template, name = workload.current, workload.name
     sizing.check_size(template, total)
     admission.require_open(leader)
-    demand = Demand(template, more, Siblings(leader.index, workload.heads()))
-    found = yield from leader.state.scheduler.find(demand, leader.now)
+    if workload.rules.queue or workload.status.queued:
+        return (yield from _queue_more(leader, workload, total))
+    if leader.queue.line:
+        yield from dispatch.catch_up(leader)
+    found = yield from waiting.find(
+        leader, Asker(name, workload.rules, Size(template, more), workload)
+    )
     leader.find_running(WorkloadRef(name, workload.uid))  # its lease may have run out meanwhile
     booking.describe(leader, found)
     issued = workload.status.issued
@@ -56,6 +69,15 @@ def _scale_up(
         return booking.refuse(leader, name, workload.rules.owner, why)
     booking.alter(leader, workload, change, f"scaled up to {total}")
     return _decided(leader, workload, added[0])
+
+
+def _queue_more(leader: LeaderState, workload: WorkloadState, total: int) -> Sliced[Decision]:
+    if not workload.status.queued and (full := placing.why_full(leader)):
+        return booking.refuse(leader, workload.name, workload.rules.owner, full)
+    booking.alter(leader, workload, sizing.resized(workload, total), f"scaled up to {total}")
+    yield from waiting.take_turn(leader, workload)
+    leader.find(WorkloadRef(workload.name, workload.uid))
+    return replace(views.decision(leader, workload), trace_id=leader.trace_id)
 
 
 def ready(leader: LeaderState, request: Ready) -> Decision:
@@ -82,7 +104,7 @@ def stopped(leader: LeaderState, request: Stopped) -> Decision:
     if gone:
         cause: MoveCause | None = "stopped" if workload.rules.keep_replicas else None
         remnants, pending = moves.vacated(workload, gone, cause)
-        change = Changed(request.name, remnants, ids, pending=pending)
+        change = Changed(request.name, remnants, ids, _paused(leader, workload, gone), pending)
         booking.alter(leader, workload, change, f"{_ids(gone)} stopped")
         leader.blocked.pop(request.name, None)
         reconciler.follow_up(leader, workload, indexes)
@@ -126,10 +148,19 @@ def expire_leases(leader: LeaderState) -> None:
             booking.free(leader, workload, "is released: its lease ran out")
             continue
         del leader.leases[name]
-        status = replace(workload.status, phase="orphaned", wanted=0)
+        status = replace(workload.status, phase="orphaned", wanted=0, queued=0)
         put = booking.stopping(workload.replicas.values())
         change = Changed(name, put, status=status, settled=tuple(workload.pending))
         booking.alter(leader, workload, change, "orphaned: its lease ran out")
+
+
+def _paused(
+    leader: LeaderState, workload: WorkloadState, gone: Sequence[Replica]
+) -> WorkloadStatus | None:
+    """A time limit does not run while all of a workload waits."""
+    if len(gone) < len(workload.replicas) or not workload.status.queued:
+        return None
+    return replace(workload.status, started=None, ran_seconds=workload.ran_seconds(leader.wall))
 
 
 def _ids(replicas: Sequence[Replica]) -> str:

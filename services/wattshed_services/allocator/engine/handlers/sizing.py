@@ -25,6 +25,11 @@ def wanted_indexes(workload: WorkloadState) -> list[int]:
     return [*with_one, *workload.pending]
 
 
+def count(workload: WorkloadState) -> int:
+    """The replicas that it has, and those that it is to get."""
+    return len(wanted_indexes(workload)) + workload.status.queued
+
+
 def check_size(template: Template, replicas: int) -> None:
     if replicas * template.shards > limits.SHARDS_IN_ALL:
         raise InvalidRequest(
@@ -33,9 +38,17 @@ def check_size(template: Template, replicas: int) -> None:
 
 
 def resized(workload: WorkloadState, replicas: int, first_to_stop: Sequence[int] = ()) -> Changed:
-    """Past those named, the newest stop. Indexes that it adds wait for the reconciler."""
+    """Past those named, those in line go, and then the newest stop.
+
+    What it adds waits in line if the workload does, and else for the reconciler.
+    """
     indexes, status = wanted_indexes(workload), replace(workload.status, wanted=replicas)
-    if (more := replicas - len(indexes)) > 0:
+    more = replicas - count(workload)
+    if status.queued or (workload.rules.queue and more > 0):
+        named = min(len(set(first_to_stop).intersection(indexes)), max(-more, 0))
+        status = replace(status, queued=max(status.queued + more + named, 0))
+        more = replicas - len(indexes) - status.queued
+    if more > 0:
         added = range(status.issued, status.issued + more)
         pending = tuple(PendingReplacement(i, None, "update", status.current[0]) for i in added)
         return Changed(workload.name, status=replace(status, issued=added.stop), pending=pending)

@@ -12,6 +12,7 @@ from wattshed_services.allocator.engine.handlers import (
     reconciler,
     rehearsal,
     sizing,
+    teams,
     views,
 )
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
@@ -26,7 +27,7 @@ def update(leader: LeaderState, spec: Update) -> Decision:
     workload = leader.find_running(WorkloadRef(spec.name, spec.uid))
     if spec.request_id not in workload.status.change_ids:
         admission.require_open(leader)
-        change = _change(workload, spec)
+        change = _change(leader, workload, spec)
         if _differs(workload, change):
             booking.alter(leader, workload, change, "updated")
             leader.blocked.pop(workload.name, None)
@@ -47,7 +48,7 @@ def dry_run(leader: LeaderState, spec: Update) -> Sliced[Decision]:
 
     def set_up() -> rehearsal.Scene:
         workload = leader.find_running(WorkloadRef(spec.name, spec.uid))
-        updated[:] = [_after(workload, _change(workload, spec))]
+        updated[:] = [_after(workload, _change(leader, workload, spec))]
         return _scene(leader, workload, updated[0])
 
     scene, outcomes = yield from rehearsal.rehearse(leader, set_up)
@@ -70,7 +71,7 @@ def dry_run(leader: LeaderState, spec: Update) -> Sliced[Decision]:
     return replace(view, trace_id=leader.trace_id, dry_run=True, blocked=rejections(blocked))
 
 
-def _change(workload: WorkloadState, spec: Update) -> Changed:
+def _change(leader: LeaderState, workload: WorkloadState, spec: Update) -> Changed:
     rules, owner = specs.rules_of(spec), workload.rules.owner
     if spec.owner not in (None, owner):
         raise InvalidRequest(
@@ -78,11 +79,16 @@ def _change(workload: WorkloadState, spec: Update) -> Changed:
             "that; leave owner out, or release the workload and place it again",
             "conflict",
         )
+    team, user = spec.team or workload.rules.team, spec.user or workload.rules.user
+    rules = replace(rules, owner=owner, team=team, user=user)
+    teams.check_update(leader, workload, rules)
     replicas = workload.status.wanted if spec.replicas is None else spec.replicas
     template = _revision(workload, specs.template_of(spec))
     sizing.check_size(template, replicas)
     change = sizing.resized(workload, replicas)
     status = sizing.remembering(change.status or workload.status, spec.request_id)
+    if status.since is None and rules != workload.rules:  # a release that had no line placed it
+        status = replace(status, since=leader.wall, started=leader.wall)
     # The spec that a decision shows, sent back unchanged, leaves unlike adopted replicas alone.
     current = status.current if template.revision == status.current[0] else (template.revision,)
     in_use = {*current, *(replica.revision for replica in workload.replicas.values())}
@@ -91,7 +97,7 @@ def _change(workload: WorkloadState, spec: Update) -> Changed:
         change,
         status=replace(status, asked=replicas, current=current),
         templates=tuple(templates.values()),
-        rules=replace(rules, owner=owner),
+        rules=rules,
     )
 
 

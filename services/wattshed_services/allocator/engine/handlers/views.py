@@ -1,6 +1,7 @@
 """A workload as its controller sees it: with all that a launch needs, and its explanation."""
 
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 
 from wattshed import messages as m
 from wattshed.units import MILLI, format_milli, format_watts
@@ -9,14 +10,18 @@ from wattshed_services.allocator.engine.handlers import environment
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.index.plans import Draw
 from wattshed_services.allocator.engine.model import specs
+from wattshed_services.allocator.engine.model.nodes import LONG_AGO
 from wattshed_services.allocator.engine.model.policy import UNITS_PER_MILLIWATT, to_watts
 from wattshed_services.allocator.engine.model.records import Allocation, RejectionRecord, Replica
 from wattshed_services.allocator.engine.model.workloads import WorkloadState
+from wattshed_services.allocator.engine.queueing.order import Entry
 from wattshed_services.allocator.engine.state import State
 
 REPLICAS_EXPLAINED = 32
 """Past these, a replica's own rejections are had by asking `explain` for it."""
 
+_VICTIMS_NAMED = 100
+_LAST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _ALONE = Draw(0, frozenset())
 
 
@@ -72,6 +77,7 @@ def replica(state: State, workload: WorkloadState, stored: Replica, explained: b
         _is_degraded(state, stored),
         rejections(stored.rejections) if explained else (),
         workload.is_outdated(stored),
+        stored.preempted_by,
     )
 
 
@@ -80,7 +86,7 @@ def _outline(
 ) -> m.Decision:
     status, rules = workload.status, workload.rules
     spec = specs.as_written(workload.current, rules)
-    return m.Decision(
+    view = m.Decision(
         workload.name,
         workload.uid,
         True,
@@ -93,6 +99,41 @@ def _outline(
         wanted=status.wanted,
         warnings=_of_declaration(leader, about.allocations) if about else (),
     )
+    if rules.limit_seconds is not None:
+        view.deadline, view.timed_out = _time(workload.deadline), status.phase == "timed_out"
+    if status.queued:
+        view.accepted = bool(workload.replicas)
+        view.preempted_by = status.preempted_by[-1][0] if status.preempted_by else None
+        if entry := leader.queue.line.entries.get(workload.name):
+            view.waiting = waiting(leader, entry)
+            view.waiting.replicas = status.queued
+            if view.accepted:
+                view.blocked = rejections(entry.why)
+            else:
+                view.rejections = rejections(entry.why)
+    return view
+
+
+def waiting(leader: LeaderState, entry: Entry) -> m.Waiting:
+    queue = leader.queue
+    leader.state.index.sync(leader.wall)
+    claim, start = queue.claims.of(entry), entry.expected_start
+    if claim and claim is queue.claims.reservation:
+        start = claim.start if claim.start > LONG_AGO else None
+    elif claim:
+        start = leader.wall
+    return m.Waiting(
+        queue.line.position(entry, queue.order(leader.wall)),
+        datetime.fromtimestamp(entry.since, UTC),
+        None if start is None else _time(max(start, leader.wall)),
+        entry.size.replicas,
+        reserved=claim is not None,
+        victims=tuple(queue.tenants.victims_of(entry.workload.name)[:_VICTIMS_NAMED]),
+    )
+
+
+def _time(wall: float) -> datetime | None:
+    return datetime.fromtimestamp(wall, UTC) if wall < _LAST_TIME else None
 
 
 def _of_declaration(leader: LeaderState, allocations: Sequence[Allocation]) -> tuple[str, ...]:

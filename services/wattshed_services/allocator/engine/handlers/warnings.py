@@ -6,6 +6,7 @@ from functools import lru_cache
 from itertools import islice
 
 from wattshed.names import LOCATION
+from wattshed_services.allocator.engine.handlers import teams
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
 from wattshed_services.allocator.engine.index.domains import Domain
@@ -24,6 +25,7 @@ def of_facility(leader: LeaderState) -> tuple[str, ...]:
         _unlocated(leader),
         _straddling(leader),
         _silent(leader),
+        teams.warnings(leader),
     )
     return tuple(warning for kind in kinds for warning in first_few(kind))
 

@@ -1,6 +1,6 @@
 """The caps above each node, as arrays. Nodes under the same caps are on one circuit."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -58,6 +58,10 @@ class Circuits:
         """[k, circuit]: how many more power units one of its nodes may draw under its k-th cap."""
         room: Ints = headroom.take(self.caps)
         return room * self._divisors if self._divides else room
+
+    def by_node(self) -> Iterator[tuple[Ints, Ints]]:
+        """For each k, and by node: its k-th cap and its divisor there."""
+        return zip(self.caps.take(self.of, 1), self._divisors.take(self.of, 1), strict=True)
 
     @property
     def nests(self) -> list[Ints]:

@@ -94,6 +94,11 @@ class ClusterIndex:
         self._remembered.clear()
         self.version += 1
 
+    def holds_at(self, wall: float) -> Holds:
+        if self.holds.since <= wall < self.holds.until:
+            return self.holds
+        return Holds(self.domains, self.facility.holds.values(), wall)
+
     def _catch_up(self) -> None:
         before, self.facility = self.facility, self._next_facility
         settings, outdated = self.facility.settings, self._outdated

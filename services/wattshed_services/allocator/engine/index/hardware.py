@@ -19,6 +19,8 @@ class Build(NamedTuple):
     kinds: tuple[CardKind, ...]
     numa_nodes: tuple[int, ...]
     card_units: tuple[int, ...]
+    counts_as: tuple[tuple[int, int], ...]
+    """In a quota: GPU units, and power units."""
     quantum: int
     millicores: int
     shares_boards: bool
@@ -30,6 +32,7 @@ class Build(NamedTuple):
             tuple(pool.kinds),
             _numbered([card.numa for card in pool.cards]),
             tuple(plan.card_units[card.id] for card in pool.cards),
+            tuple((plan.gpu_units[card.id], plan.quota_units[card.id]) for card in pool.cards),
             pool.node.quantum,
             parse_milli(pool.agents[0].cpus),
             any(card.parent and not card.mig for card in pool.cards),

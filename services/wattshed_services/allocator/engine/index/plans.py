@@ -10,6 +10,7 @@ from wattshed.names import BASE_WATTS
 from wattshed.units import parse_milli
 from wattshed_services.allocator.engine.model.nodes import LONG_AGO, NEVER, Node, board_of
 from wattshed_services.allocator.engine.model.policy import Policy, parse_units, to_units
+from wattshed_services.allocator.engine.model.quotas import UNITS_PER_GPU, Use
 from wattshed_services.allocator.engine.model.records import Allocation
 
 
@@ -53,6 +54,18 @@ class NodePlan:
             card: self.board_units[b] // parts[b] for card, b in self._boards.items()
         }
         """By card: its part of its board's limit."""
+        slices = Counter(card.parent for card in cards if card.mig)
+        self.gpu_units = {
+            card.id: UNITS_PER_GPU // (slices[card.parent] if card.mig and card.parent else 1)
+            for card in cards
+        }
+        """By card: how much of a GPU it counts as in a quota."""
+        siblings = Counter(card.parent for card in cards)
+        self.quota_units = {
+            c.id: self.board_units[board_of(c)] // (siblings[c.parent] if c.parent else 1)
+            for c in cards
+        }
+        """By card: the power units that it counts as in a quota."""
         self._shares = {card.id: parse_milli(card.shares) for card in cards}
         millicores = sum(parse_milli(agent.cpus) for agent in node.inventory.pools)
         cores = policy.power.shard_units(None, millicores, 0)
@@ -84,6 +97,16 @@ class NodePlan:
             known = ((card, n) for card, n in allocation.cards if card in self._shares)
             cards = sum(self.card_units[card] * n // self._shares[card] for card, n in known)
         return self._policy.power.shard_units(declared, allocation.millicores, cards)
+
+    def use(self, allocation: Allocation) -> Use:
+        """What a shard counts as in a quota. A card's tenants divide its watts by their shares."""
+        use = Use({}, self.own_units(allocation))
+        wakes = self._policy.power.wakes_boards(allocation.declared_milliwatts)
+        for card, shares in allocation.cards:
+            model, capacity = self._node.card(card).model, self._shares[card]
+            use.gpus[model] = use.gpus.get(model, 0) + self.gpu_units[card] * shares // capacity
+            use.power_units += wakes * self.quota_units[card] * shares // capacity
+        return use
 
     def after(self, draw: Draw, allocation: Allocation) -> Draw:
         """The draw with one more shard."""

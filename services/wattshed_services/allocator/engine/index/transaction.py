@@ -1,18 +1,20 @@
 """Tentative allocations and evictions, laid over the index without changing it.
 
-Placing, moving, adopting and every preview ask "what if?" through this one class, so they cannot
-disagree. Nothing is booked until a handler commits a record.
+Placing, moving, adopting, reserving, preempting and every preview ask "what if?" through this one
+class, so they cannot disagree. Nothing is booked until a handler commits a record.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
+from wattshed_services.allocator.engine.index.holdback import Holdback, less, shortfall
 from wattshed_services.allocator.engine.index.plans import Draw
 from wattshed_services.allocator.engine.index.pools import Room, Rows
 from wattshed_services.allocator.engine.model.arrays import Ints
 from wattshed_services.allocator.engine.model.nodes import Node, Pool
-from wattshed_services.allocator.engine.model.records import Allocation
+from wattshed_services.allocator.engine.model.quotas import Allowance
+from wattshed_services.allocator.engine.model.records import Allocation, RejectionRecord
 
 
 class Assignment(NamedTuple):
@@ -35,11 +37,19 @@ class _Step(NamedTuple):
     node: Node
     before: _Usage | None
     power_units: int
+    allowance: Allowance | None
 
 
 class Transaction:
-    def __init__(self, index: ClusterIndex) -> None:
+    """It begins without the room of the `holdbacks`.
+
+    While it has an `allowance`, each allocation is taken from that too.
+    """
+
+    def __init__(self, index: ClusterIndex, holdbacks: Sequence[Holdback] = ()) -> None:
         self.index = index
+        self.holdbacks = holdbacks
+        self.allowance: Allowance | None = None
         self.touched: list[Node] = []
         """The node of every step and every rollback so far, for readers that keep up."""
         self.has_evicted = False
@@ -48,6 +58,8 @@ class Transaction:
         self._drawn: dict[int, int] = {}
         """By cap: the power units that the steps add."""
         self._drawn_array: Ints | None = None
+        for holdback in holdbacks:
+            self._hold_back(holdback)
 
     def changes(self, node: Node) -> bool:
         return node in self._usage
@@ -98,6 +110,8 @@ class Transaction:
         draw = self.index.power.plans[node].after(usage.draw, allocation)
         rooms = self._rooms(node, usage, allocation, -1)
         self._step(node, usage, _Usage((*usage.allocations, allocation), rooms, draw))
+        if self.allowance:
+            self.allowance = self.allowance.less(self.index.power.plans[node].use(allocation))
 
     def evict(self, node: Node, allocation: Allocation) -> None:
         """Give back what a shard holds, whether it is booked or tentative."""
@@ -110,17 +124,49 @@ class Transaction:
         )
         self.has_evicted = True
 
+    def as_holdback(self, nodes: Iterable[Node], why: RejectionRecord) -> Holdback:
+        """What to keep from others so that its steps stay possible. It allocates on `nodes`."""
+        start = Transaction(self.index, self.holdbacks)
+        rooms = {
+            pool: shortfall(start.room(pool), room)
+            for node in nodes
+            for pool, room in self._usage[node].rooms.items()
+        }
+        added = ((cap, units - start.drawn(cap)) for cap, units in self._drawn.items())
+        sleeping = {}
+        for node, usage in self._usage.items() if self.index.power.caps else ():
+            # Nobody can come to a board that has nothing free.
+            open_now = (b for p in node.pools for b, n in zip(p.boards, p.free, strict=True) if n)
+            if boards := set(open_now) & (start.awake(node) - usage.draw.awake):
+                sleeping[node] = boards
+        return Holdback(rooms, {cap: units for cap, units in added if units > 0}, sleeping, why)
+
     def checkpoint(self) -> int:
         return len(self._steps)
 
     def rollback(self, checkpoint: int) -> None:
         while len(self._steps) > checkpoint:
-            node, before, power_units = self._steps.pop()
+            node, before, power_units, self.allowance = self._steps.pop()
             if before:
                 self._usage[node] = before
             else:
                 del self._usage[node]
             self._count(node, -power_units)
+
+    def _hold_back(self, holdback: Holdback) -> None:
+        for pool, kept in holdback.rooms.items():
+            usage = self._usage_of(pool.node)
+            rooms = {**usage.rooms, pool: less(self.room(pool), kept)}
+            self._usage[pool.node] = _Usage(usage.allocations, rooms, usage.draw)
+            self.touched.append(pool.node)
+        for node, boards in holdback.sleeping.items():
+            allocations, rooms_now, draw = self._usage_of(node)
+            self._usage[node] = _Usage(
+                allocations, rooms_now, Draw(draw.units, draw.awake - boards)
+            )
+            self.touched.append(node)
+        for cap, units in holdback.power_units.items():
+            self._drawn[cap] = self._drawn.get(cap, 0) + units
 
     def _draw(self, node: Node) -> Draw:
         return (self._usage.get(node) or self.index.power.plans[node]).draw
@@ -150,7 +196,7 @@ class Transaction:
 
     def _step(self, node: Node, before: _Usage, after: _Usage) -> None:
         power_units = after.draw.units - before.draw.units
-        self._steps.append(_Step(node, self._usage.get(node), power_units))
+        self._steps.append(_Step(node, self._usage.get(node), power_units, self.allowance))
         self._usage[node] = after
         self._count(node, power_units)
 

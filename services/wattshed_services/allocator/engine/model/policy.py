@@ -60,6 +60,8 @@ class Policy:
     window_seconds: float
     lost_seconds: float
     grace_seconds: float
+    reserve_seconds: float
+    half_life_seconds: float
 
     @property
     def of_plans(self) -> tuple[PowerPolicy, float, float]:
@@ -82,4 +84,6 @@ class Policy:
             parse_seconds(settings.peak_window),
             parse_seconds(settings.lost_after),
             parse_seconds(settings.replace_after),
+            parse_seconds(settings.reserve_after),
+            parse_seconds(settings.usage_half_life),
         )

@@ -10,6 +10,7 @@ from typing import Literal
 import msgspec
 
 from wattshed.messages import Inventory
+from wattshed.messages.teams import DEFAULT_TEAM
 
 ReplicaState = Literal["placed", "ready", "stopping"]
 MoveCause = Literal["drain", "lost", "replace", "update", "stopped"]
@@ -62,7 +63,7 @@ class Template(Stored, frozen=True, cache_hash=True):
 
 
 class Rules(Stored, frozen=True):
-    """The rest of a spec: how the workload is moved, kept and given up."""
+    """The rest of a spec: how the workload waits, and is moved, kept and given up."""
 
     owner: str | None = None
     lease_seconds: float | None = None
@@ -71,6 +72,12 @@ class Rules(Stored, frozen=True):
     break_first: bool = False
     move: str = "replica"
     keep_replicas: bool = False
+    queue: bool = False
+    priority: int = 0
+    team: str = DEFAULT_TEAM
+    user: str | None = None
+    limit_seconds: float | None = None
+    preemptible: bool = False
 
 
 class WorkloadStatus(Stored, frozen=True):
@@ -79,6 +86,10 @@ class WorkloadStatus(Stored, frozen=True):
     `wanted` is the number of replicas that is desired now, and `asked` the number in the spec.
     `issued` counts the replica ids given out. `current` are the revisions that need no update:
     new replicas get the first, and only an adoption of unlike replicas has more.
+
+    Of the wanted replicas, `queued` wait in the line, where their age counts from `since`. Against
+    its time limit count `ran_seconds`, and the time since it `started` unless it is preempted
+    whole. Times are wall-clock.
     """
 
     wanted: int
@@ -86,9 +97,15 @@ class WorkloadStatus(Stored, frozen=True):
     issued: int
     request_ids: tuple[str, ...] = ()
     current: tuple[int, ...] = (0,)
-    phase: Literal["running", "orphaned"] = "running"
+    phase: Literal["running", "orphaned", "timed_out"] = "running"
     change_ids: tuple[str, ...] = ()
     """The request ids of the last updates and replacements."""
+    queued: int = 0
+    since: float | None = None
+    started: float | None = None
+    ran_seconds: float = 0
+    preempted_by: tuple[tuple[str, str], ...] = ()
+    """The name and uid of the last few that took its place, newest last."""
 
 
 class RejectionRecord(Stored, frozen=True):
@@ -141,6 +158,7 @@ class Replica(Stored, frozen=True):
     cause: MoveCause | None = None
     revision: int = 0
     remnant: bool = False
+    preempted_by: str | None = None
 
 
 class PendingReplacement(Stored, frozen=True):
@@ -182,7 +200,10 @@ class Changed(Stored, frozen=True, tag="change"):
 
 
 class Freed(Stored, frozen=True, tag="freed"):
+    """Of queued work that ran, the line learns from `ran_seconds`."""
+
     name: str
+    ran_seconds: float | None = None
 
 
 class NodeSeen(Stored, frozen=True, tag="node"):
@@ -242,6 +263,21 @@ class Learned(Stored, frozen=True, tag="learned"):
     memory: bytes
 
 
+class RunsNoted(Stored, frozen=True, tag="runs"):
+    """In a snapshot: how long a user's last jobs ran, oldest first."""
+
+    team: str
+    user: str | None
+    seconds: tuple[float, ...]
+
+
+class UsageNoted(Stored, frozen=True, tag="usage"):
+    """Each team's faded GPU-seconds and joules at the wall-clock time `at`, for the next leader."""
+
+    at: float
+    teams: tuple[tuple[str, float, float], ...]
+
+
 class Epoch(Stored, frozen=True, tag="epoch"):
     """A new leader's first record, or with `resigned` a leader's last.
 
@@ -267,6 +303,8 @@ Record = (
     | MinutePassed
     | SpentIds
     | Learned
+    | RunsNoted
+    | UsageNoted
     | Epoch
 )
 

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from wattshed.messages import ShardGroup, Workload
+from wattshed.messages.teams import DEFAULT_TEAM
 from wattshed.units import MILLI, milliwatts, parse_bytes, parse_milli, parse_seconds
 from wattshed_services.allocator.engine.model.records import Group, Resources, Rules, Template
 from wattshed_services.allocator.engine.model.shapes import shape_of
@@ -30,8 +31,17 @@ def template_of(spec: Workload, revision: int = 0) -> Template:
 
 def rules_of(spec: Workload) -> Rules:
     lease = None if spec.lease is None else parse_seconds(spec.lease)
-    moves = spec.max_moving, spec.break_first, spec.move
-    return Rules(spec.owner, lease, spec.on_expiry, *moves, spec.keep_replicas)
+    limit = None if spec.time_limit is None else parse_seconds(spec.time_limit)
+    moves = spec.max_moving, spec.break_first, spec.move, spec.keep_replicas
+    return Rules(
+        *(spec.owner, lease, spec.on_expiry, *moves),
+        queue=spec.queue,
+        priority=spec.priority,
+        team=spec.team or DEFAULT_TEAM,
+        user=spec.user,
+        limit_seconds=limit,
+        preemptible=spec.preemptible,
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -79,6 +89,12 @@ def as_written(template: Template, rules: Rules) -> dict[str, Any]:
         "owner": rules.owner,
         "lease": rules.lease_seconds,
         "on_expiry": rules.on_expiry,
+        "queue": rules.queue,
+        "priority": rules.priority,
+        "team": None if rules.team == DEFAULT_TEAM else rules.team,
+        "user": rules.user,
+        "time_limit": rules.limit_seconds,
+        "preemptible": rules.preemptible,
     }
     return shards | _without_defaults(written)
 

@@ -1,4 +1,4 @@
-"""A placed workload: what is wanted of it, and the replicas that it has.
+"""A workload: what is wanted of it, and the replicas that it has.
 
 A replica and its replacements share an index. The newest of them that is whole and not stopping
 is the index's head. So when a replacement fails, the replica before it is simply the head again.
@@ -9,6 +9,7 @@ from types import MappingProxyType
 
 from wattshed.errors import InvalidRequest
 from wattshed_services.allocator.engine.model import specs
+from wattshed_services.allocator.engine.model.nodes import NEVER
 from wattshed_services.allocator.engine.model.records import (
     Changed,
     PendingReplacement,
@@ -102,6 +103,25 @@ class WorkloadState:
     def current(self) -> Template:
         """The template of new replicas."""
         return self.template(self.status.current[0])
+
+    @property
+    def deadline(self) -> float:
+        """The wall-clock time at which its time limit ends, while that is running."""
+        limit, status = self.rules.limit_seconds, self.status
+        if limit is None or status.started is None:
+            return NEVER
+        return status.started + limit - status.ran_seconds
+
+    def ends(self, start: float) -> float:
+        """When its time limit would end, were a replica to start then."""
+        limit, status = self.rules.limit_seconds, self.status
+        if limit is None or status.started is not None:
+            return self.deadline
+        return start + limit - status.ran_seconds
+
+    def ran_seconds(self, wall: float) -> float:
+        started = self.status.started
+        return self.status.ran_seconds + (0 if started is None else max(wall - started, 0))
 
     def template(self, revision: int) -> Template:
         for template in self.templates:

@@ -82,7 +82,8 @@ class GroupFilter:
         cache = self._cache(family)
         verdict = np.minimum(cache.verdict, self.eligibility())
         for constraint in CONSTRAINTS.of_next:
-            turn_down(verdict, constraint, constraint.filter_next(self.context, cache.power_units))
+            mask = constraint.filter_next(self.context, cache.needs, cache.power_units)
+            turn_down(verdict, constraint, mask)
         return FilterResult(cache, verdict, cache.power_units)
 
     def run_exactly(self, doubted: Iterable[Pool], family: Family | None) -> FilterResult:

@@ -29,9 +29,9 @@ class CandidateGroup(NamedTuple):
 
 
 def _crowding(context: Context, leaving: Collection[Node]) -> Ints | None:
-    """By node: a key that orders by `leaving`, then by siblings in its rack, PDUs and itself."""
+    """By node: a key that orders by preference, then by siblings in its rack, PDUs and itself."""
     domains, siblings = context.index.domains, context.siblings
-    if siblings is None and not leaving:
+    if siblings is None and not leaving and not context.preferred:
         return None
     key: Ints = np.zeros(len(domains.racks), np.int64)
     if siblings is not None:
@@ -40,6 +40,7 @@ def _crowding(context: Context, leaving: Collection[Node]) -> Ints | None:
             key += siblings.take(feed) << _TIER_BITS
         key += siblings.take(domains.at("node")[0])
     key[[node.index for node in leaving]] += 1 << 3 * _TIER_BITS
+    key[[node.index for node in context.preferred]] -= 1 << 3 * _TIER_BITS
     return key
 
 

@@ -1,6 +1,6 @@
 """Finds room for some replicas of a template, however the hall changes meanwhile."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +9,18 @@ from wattshed_services.allocator.engine.constraints.base import FITS, Context
 from wattshed_services.allocator.engine.constraints.registry import CONSTRAINTS
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
 from wattshed_services.allocator.engine.index.domains import Domain
-from wattshed_services.allocator.engine.index.transaction import Transaction
+from wattshed_services.allocator.engine.index.holdback import Holdback
+from wattshed_services.allocator.engine.index.holds import Holds
+from wattshed_services.allocator.engine.index.transaction import Assignment, Transaction
 from wattshed_services.allocator.engine.index.validation import IndexDrift
 from wattshed_services.allocator.engine.model import specs
-from wattshed_services.allocator.engine.model.nodes import Node
+from wattshed_services.allocator.engine.model.arrays import Mask
+from wattshed_services.allocator.engine.model.nodes import NEVER, Node
+from wattshed_services.allocator.engine.model.quotas import Allowance
 from wattshed_services.allocator.engine.model.records import Allocation, Template
-from wattshed_services.allocator.engine.model.slices import Sliced, finish
+from wattshed_services.allocator.engine.model.slices import Sliced
 from wattshed_services.allocator.engine.scheduler import one_shard
+from wattshed_services.allocator.engine.scheduler.explain import Records, explain
 from wattshed_services.allocator.engine.scheduler.filtering import GroupFilter
 from wattshed_services.allocator.engine.scheduler.packing import Packing
 from wattshed_services.allocator.engine.scheduler.replica_layout import Budget, ReplicaLayout
@@ -42,23 +47,74 @@ class Demand(NamedTuple):
     staying: Sequence[Allocation] = ()
 
 
+class Terms(NamedTuple):
+    """What binds a request besides the hall as it is.
+
+    `ends` is the wall-clock end of its time limit, and `holds` are as of its start, if that is not
+    now. `also_held` are domains that a preview supposes to be held, and `preferred` nodes come
+    before all others.
+    """
+
+    holdbacks: Sequence[Holdback] = ()
+    allowance: Allowance | None = None
+    ends: float = NEVER
+    holds: Holds | None = None
+    also_held: Collection[Domain] = ()
+    preferred: Collection[Node] = ()
+
+
+NO_TERMS = Terms()
+
+
+class Plan(NamedTuple):
+    """Layouts, and the index's `layout` when they were found."""
+
+    layouts: list[Layout]
+    found_in: int
+
+    @property
+    def assignments(self) -> list[Assignment]:
+        return [one for layout in self.layouts for one in layout.assignments]
+
+
 class Scheduler:
     def __init__(self, index: ClusterIndex, packing: Packing) -> None:
         self._index = index
         self._caches = ShapeCaches(index, packing)
 
     def find_on(
-        self,
-        transaction: Transaction,
-        demand: Demand,
-        now: float,
-        also_held: Collection[Domain] = (),
-    ) -> Found:
-        """On a transaction that may have steps already, and with no pause."""
-        context = self._context(transaction, demand, now, also_held)
-        return finish(self._search(context, demand).find(demand.replicas))
+        self, transaction: Transaction, demand: Demand, now: float, terms: Terms = NO_TERMS
+    ) -> Sliced[Found]:
+        """On a transaction that has the terms' holdbacks, and may have steps already."""
+        context = self._context(transaction, demand, now, terms)
+        found = yield from self._search(context, demand).find(demand.replicas)
+        transaction.allowance = None
+        return found
 
-    def find(self, demand: Demand, now: float) -> Sliced[Found]:
+    def repeat_on(
+        self, transaction: Transaction, demand: Demand, now: float, terms: Terms, plan: Plan
+    ) -> bool:
+        """As `find_on`, but only by a plan that was found before."""
+        start, context = transaction.checkpoint(), self._context(transaction, demand, now, terms)
+        if not (is_valid := self._still_valid(context, *plan) == plan.layouts):
+            transaction.rollback(start)
+        transaction.allowance = None
+        return is_valid
+
+    def room_on(
+        self, transaction: Transaction, probe: Template, now: float, terms: Terms = NO_TERMS
+    ) -> int:
+        """No more shards of the probe's one group fit, with at most its `shards` on a node."""
+        context = self._context(transaction, Demand(probe), now, terms)
+        filtering = GroupFilter(context, self._caches, probe.groups[0])
+        result = filtering.run()
+        room = filtering.capacity_bound(result, result.open, 1)
+        transaction.allowance = None
+        return room
+
+    def find(
+        self, demand: Demand, now: float, terms: Callable[[], Terms] = lambda: NO_TERMS
+    ) -> Sliced[Found]:
         """What it gives is valid as it returns, and must be committed before the next pause.
 
         While it pauses, other requests book what they like. So if any has, the replicas that were
@@ -67,12 +123,12 @@ class Scheduler:
         index, steps = self._index, 0
         kept: list[Layout] = []
         if demand.replicas == demand.template.shards == 1:
-            context = self._context(Transaction(index), demand, now)
+            context = self._fresh_context(demand, now, terms())
             if settled := one_shard.settle(context, self._caches):
                 return settled
         layout = index.layout
         for attempt in range(_PATIENT_ATTEMPTS + 1):
-            context = self._context(Transaction(index), demand, now)
+            context = self._fresh_context(demand, now, terms())
             if kept:
                 kept = self._still_valid(context, kept, layout)
             layout, version = index.layout, index.version
@@ -93,6 +149,24 @@ class Scheduler:
                 break
         return Found(kept, (), steps)
 
+    def usable(self, template: Template, now: float, terms: Terms) -> Mask:
+        """By pool: whether its labels and its cards would do for some shard, were it empty."""
+        context = self._fresh_context(Demand(template), now, terms)
+        usable = np.zeros(len(self._index.arrays.pools), bool)
+        for filtering in (GroupFilter(context, self._caches, g) for g in template.groups):
+            largest = self._caches.of(filtering.shape).needs.largest
+            has_cards = (largest > 0).take(self._index.arrays.build) | (
+                not filtering.shape.wants_cards
+            )
+            usable |= (filtering.eligibility() == FITS) & has_cards
+        return usable
+
+    def passed_over(self, template: Template, now: float, terms: Terms) -> tuple[Records, int]:
+        """Why a first shard would pass over nodes, and how many it would not."""
+        context = self._fresh_context(Demand(template), now, terms)
+        replica = ReplicaLayout(context, self._caches, Budget())
+        return explain(replica.first_filter, replica.filter())
+
     def validate(self) -> None:
         """Raise if a cache that was kept current differs from one that is made afresh."""
         for shape in self._caches:
@@ -106,14 +180,17 @@ class Scheduler:
             if not all(np.array_equal(*pair) for pair in columns):
                 raise IndexDrift(f"the cache of {shape} differs from a fresh one: {columns}")
 
+    def _fresh_context(self, demand: Demand, now: float, terms: Terms) -> Context:
+        return self._context(Transaction(self._index, terms.holdbacks), demand, now, terms)
+
     def _context(
-        self,
-        transaction: Transaction,
-        demand: Demand,
-        now: float,
-        also_held: Collection[Domain] = (),
+        self, transaction: Transaction, demand: Demand, now: float, terms: Terms
     ) -> Context:
-        context = Context(self._index, transaction, demand.template, now, also_held)
+        index, transaction.allowance = self._index, terms.allowance
+        when = now, terms.holds or index.holds, terms.ends
+        context = Context(
+            index, transaction, demand.template, *when, terms.also_held, terms.preferred
+        )
         if demand.siblings and demand.template.spread != "none":
             context.siblings = demand.siblings.counts(but=demand.replica_index)
         return context

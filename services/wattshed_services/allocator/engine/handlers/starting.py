@@ -1,0 +1,69 @@
+"""Takes a workload out of the line, and books its replicas."""
+
+from msgspec.structs import replace
+
+from wattshed_services.allocator.engine.handlers import booking, views
+from wattshed_services.allocator.engine.handlers.leader import LeaderState
+from wattshed_services.allocator.engine.io import Wait
+from wattshed_services.allocator.engine.model.nodes import NEVER
+from wattshed_services.allocator.engine.model.records import Changed
+from wattshed_services.allocator.engine.model.slices import Sliced
+from wattshed_services.allocator.engine.queueing.claims import Claim
+from wattshed_services.allocator.engine.queueing.order import Entry
+from wattshed_services.allocator.engine.queueing.queue import Asker
+from wattshed_services.allocator.engine.scheduler.search import Found
+
+
+def start(leader: LeaderState, entry: Entry, *, is_behind: bool) -> Sliced[bool]:
+    """If there is room for it. `is_behind` the reservation, it must not delay that."""
+    queue, asker = leader.queue, Asker.of(entry)
+
+    def claims() -> list[Claim]:
+        return queue.claims.binding(asker.name, asker.ends(leader.wall), is_behind=is_behind)
+
+    if entry not in queue.line:
+        return False
+    binding = claims()
+    key = "start", queue.likeness(asker, leader.wall, binding)
+    if not queue.is_worth_trying(key, leader.now):
+        return False
+    if binding:
+        terms = queue.terms(asker, leader.wall, binding)._replace(allowance=None, ends=NEVER)
+        if not queue.probes.may_fit(entry.size, leader.now, terms, tuple(binding)):
+            return False
+    version, find = queue.version, leader.state.scheduler.find
+    found = yield from find(
+        queue.demand(asker), leader.now, lambda: queue.terms(asker, leader.wall, claims())
+    )
+    if found.refusal:
+        queue.attempts.note_failure(key, version, leader.now, found.steps)
+        return False
+    return entry in queue.line and _book(leader, entry, found, is_behind)
+
+
+def _book(leader: LeaderState, entry: Entry, found: Found, is_behind: bool) -> bool:
+    queue, workload, count = leader.queue, entry.workload, len(found.layouts)
+    before, name, is_first = workload.status, workload.name, not workload.replicas
+    added = booking.new_replicas(workload.uid, before.issued, entry.size.template.revision, found)
+    started = leader.wall if before.started is None else before.started
+    status = replace(
+        before, issued=before.issued + count, queued=before.queued - count, started=started
+    )
+    change = Changed(name, added, status=status)
+    if too_large := booking.too_large_with(leader, workload, change, is_move=False):
+        entry.too_large = entry.why = too_large
+        return False
+    reservation, was_due = queue.claims.reservation, queue.is_due
+    stays_right = is_behind and reservation and reservation.checked[0] == queue.version
+    leader.trace_id = workload.trace_id
+    if is_first:
+        leader.commit(change)
+        leader.notify("workload.placed", f"{name} is placed", views.decision(leader, workload))
+    else:
+        booking.alter(leader, workload, change, f"{added[0].id} starts from the line")
+    waited = leader.now - entry.joined if before.issued else leader.wall - entry.since
+    leader.output.waits.append(Wait(name, entry.rules.team, workload.trace_id, max(waited, 0)))
+    leader.trace_id, queue.is_due = None, was_due
+    if reservation and stays_right:
+        reservation.checked = queue.version, reservation.checked[1]
+    return True

@@ -1,0 +1,1 @@
+"""The line: its order, reservations, and the choice of victims. Nothing here books anything."""
