@@ -54,6 +54,20 @@ tests:
               summary: The drain of rack:r1 is blocked
               description: A replica has nowhere to go. `wattshed facility` shows which, and why.
 
+  - name: a victim that does not stop fires, and one that saves its work first does not
+    interval: 1m
+    input_series:
+      - {series: 'wattshed_longest_preemption_seconds{job="a"}', values: 0+60x11}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: WattshedVictimNotStopping}
+      - eval_time: 11m
+        alertname: WattshedVictimNotStopping
+        exp_alerts:
+          - exp_labels: {job: a, severity: warning}
+            exp_annotations:
+              summary: A preempted workload has not stopped for ten minutes
+              description: It keeps its cards, and others are preempted instead. See `wattshed workloads`.
+
   - name: each cell with no working leader fires, and one that failed over does not
     interval: 1m
     input_series:

@@ -29,6 +29,13 @@ groups:
           summary: "The drain of {{ $labels.domain }} is blocked"
           description: A replica has nowhere to go. `wattshed facility` shows which, and why.
 
+      - alert: WattshedVictimNotStopping
+        expr: max by (job) (wattshed_longest_preemption_seconds) > 600
+        labels: {severity: warning}
+        annotations:
+          summary: A preempted workload has not stopped for ten minutes
+          description: It keeps its cards, and others are preempted instead. See `wattshed workloads`.
+
       - alert: WattshedStoreFilling
         expr: max by (job) (wattshed_store_filling) == 1
         for: 2m

@@ -39,7 +39,9 @@ class Allocator(Process):
         await asyncio.Event().wait()
 
     async def give_way(self, is_long):
-        await asyncio.sleep(self._cell.network.rng.choice([0, 0.02, 0.3, 1]) if is_long else 0)
+        # Long enough, now and then, for anything to happen between two slices.
+        (seconds,) = self._cell.network.rng.choices([0, 0.02, 0.3, 1], [40, 8, 2, 1])
+        await asyncio.sleep(seconds if is_long else 0)
 
     @contextlib.asynccontextmanager
     async def attending(self, intake):

@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 from itertools import count
 
-from tests.simulator.hall import NODES, PROFILE, SLICED
+from tests.simulator.hall import NODES, PROFILE, SLICED, TEAMS
 from tests.simulator.witness import ADOPTING
 from wattshed import Client, InvalidRequest, Unavailable
+
+_RULES_KEPT = ("keep_replicas", "lease", "queue", "priority", "preemptible", "time_limit")
 
 
 async def answered(call, *args, **options):
@@ -26,6 +28,7 @@ class Controller:
         self.mine = {}
         self.refused = set()
         self._leased = set()
+        self._timed = set()
         self._requests = count()
 
     async def work(self, until):
@@ -48,7 +51,8 @@ class Controller:
         try:
             await act(name, **options)
         except InvalidRequest as error:
-            if name not in self._leased or error.code not in ("conflict", "not_found"):
+            may_have_ended = name in self._leased | self._timed
+            if not may_have_ended or error.code not in ("conflict", "not_found"):
                 raise
             await self._release(name)
 
@@ -58,8 +62,12 @@ class Controller:
             if (await self._ask(self.client.renew, mine)).orphaned:
                 return await self._release(name)
             self.cell.witness.told_renewed(mine, sent)
+        if may_crash and self.rng.random() < 0.1:
+            await answered(self.client.queue)
         await self._ask(self.client.ready, mine)
         now = await self._ask(self.client.stopped, mine)
+        if now.timed_out:
+            return await self._release(name)
         if may_crash and now.spec.get("keep_replicas") and now.replicas and self.rng.random() < 0.3:
             self.cell.witness.counts["crashed replicas"] += 1
             await self._ask(self.client.stopped, mine, self.rng.choice(now.replicas).id)
@@ -77,7 +85,9 @@ class Controller:
 
     async def _update(self, name):
         rng, mine = self.rng, self.mine[name]
-        rules = {key: mine.spec[key] for key in ("keep_replicas", "lease") if key in mine.spec}
+        rules = {key: mine.spec[key] for key in _RULES_KEPT if key in mine.spec}
+        if "priority" in rules and rng.random() < 0.3:
+            rules["priority"] = rng.randrange(3)
         spec = self._some_spec(name) | rules | {"uid": mine.uid}
         if rng.random() < 0.3:
             spec["replicas"] = rng.randint(1, 3)
@@ -92,8 +102,23 @@ class Controller:
         if rng.random() < 0.15:
             spec |= {"lease": 10, "on_expiry": rng.choice(["keep", "release"])}
             self._leased.add(name)
+        if rng.random() < 0.6:
+            spec |= self._some_terms(name)
         if decision := await self._claim(self.client.place, spec):
             self.cell.witness.told_spec(decision, spec)
+
+    def _some_terms(self, name):
+        rng = self.rng
+        terms = {
+            "queue": rng.random() < 0.85,
+            "priority": rng.randrange(3),
+            "team": rng.choice([*TEAMS, None]),
+            "preemptible": rng.random() < 0.6,
+        }
+        if rng.random() < 0.4:
+            terms["time_limit"] = rng.randint(3, 15)
+            self._timed.add(name)
+        return terms
 
     async def _adopt(self, name):
         rng, cards = self.rng, [f"cuda{i}" for i in range(4)]
@@ -114,14 +139,17 @@ class Controller:
         except InvalidRequest as error:
             is_recut = error.code == "not_found" and call == self.client.adopt
             # A stray copy of a request that was refused may arrive when there is room.
-            if not (is_recut or (error.code == "conflict" and name in self.refused | self._leased)):
+            if not (
+                is_recut
+                or (error.code == "conflict" and name in self.refused | self._leased | self._timed)
+            ):
                 raise
             self.refused.add(name)
             with contextlib.suppress(InvalidRequest):
-                if (found := await self._ask(self.client.explain, name)).accepted:
+                if (found := await self._ask(self.client.explain, name)).uid:
                     self.mine[name] = found
             return None
-        if not decision.accepted:
+        if decision.uid is None or not (decision.accepted or decision.waiting):
             self.refused.add(name)
             self.cell.witness.counts.update(f"refused {r.reason}" for r in decision.rejections)
             return None

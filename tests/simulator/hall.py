@@ -1,7 +1,7 @@
 """The simulated building: three racks of two hosts, each rack on two PDUs."""
 
 from tests.support.engine import node
-from wattshed import Budget, Facility
+from wattshed import Budget, Facility, Quota, Team
 
 NODES = [f"n{i}" for i in range(6)]
 SLICED = "n5"
@@ -11,7 +11,14 @@ METERED = {"row:w": 13_000, "pdu:p0": 6_000, "pdu:p1": 4_000, "node:n0": 2_500, 
 METERED |= {f"rack:r{i}": 5_000 for i in range(3)}
 """The most that each meter reads, when it is right."""
 
+TEAMS = {
+    "a": Team(guarantee=Quota(gpus=4), limit=Quota(gpus=10), weight=2),
+    "b": Team(guarantee=Quota(watts=2_800), limit=Quota(watts=7_000)),
+    "c": Team(),
+}
 FACILITY = Facility(
+    teams=TEAMS,
+    reserve_after=5,
     measured_fresh=10,
     meter_lag=2,
     lost_after=7,

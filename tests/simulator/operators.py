@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from tests.simulator.controllers import answered
-from tests.simulator.hall import FACILITY, HELD, METERED, NODES
+from tests.simulator.hall import FACILITY, HELD, METERED, NODES, TEAMS
 from tests.simulator.network import Store
 from tests.support.engine import START
-from wattshed import Hold, Unavailable, subjects
+from wattshed import Hold, Quota, Team, Unavailable, subjects
 from wattshed.messages import Confirm, Draw, Draws
 from wattshed_services.store.entries import LostSlot, encode
 from wattshed_services.store.facility import CHANGES, Change, FacilityState, stored_hold
@@ -101,4 +101,7 @@ class Operator:
     async def _retune(self):
         rng = self.rng
         edit = {"margin": rng.choice([0, 0.1, 0.25]), "declared_floor": rng.choice([0.1, 0.5, 1])}
+        if rng.random() < 0.5:
+            limit = Quota(gpus=rng.randint(1, 8))
+            edit = {"teams": TEAMS | {rng.choice(list(TEAMS)): Team(limit=limit)}}
         await self.change(settings=replace(self.state.settings, **edit))

@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 import structlog
+from msgspec.structs import replace
 
 from tests.simulator import hall
 from tests.simulator.cell import Cell
@@ -16,6 +17,7 @@ from tests.simulator.network import Store
 from tests.simulator.operators import Operator
 from tests.simulator.weather import weather
 from tests.simulator.witness import holdings
+from wattshed import Team
 from wattshed._transport import jitter
 from wattshed_services.allocator import ledger
 from wattshed_services.allocator.engine import engine
@@ -106,9 +108,9 @@ async def _retire_most_hosts(cell):
 
 
 async def _calm(cell, operator, controllers):
-    """With room made and the silent nodes left lost, every drain and update must finish."""
+    """With room made and the silent nodes left lost, all that waits or moves must finish."""
     cell.inventories |= {host.node: host for host in hall.spares()}
-    await operator.change(settings=hall.FACILITY)
+    await operator.change(settings=replace(hall.FACILITY, teams=dict.fromkeys(hall.TEAMS, Team())))
     await asyncio.sleep(10)  # until no copy of an old request is in flight, or under way
     for decision in await answered(controllers[0].client.workloads):
         for controller in controllers:
@@ -125,6 +127,8 @@ async def _calm(cell, operator, controllers):
 def _settled(cell, name):
     """It has as many ready replicas as it wants, as its spec says, off drained and lost nodes."""
     witness, audit = cell.witness, cell.witness.audit
+    if audit.rules[name].limit_seconds:
+        return False  # it has yet to run out, and be released
     draining = {hold.domain for hold in witness.facility.holds.values() if hold.drain}
     reachable = [
         replica

@@ -8,6 +8,7 @@ from wattshed_services.allocator.engine.handlers import adoption, liveness, reco
 from wattshed_services.allocator.engine.index.power import Power
 from wattshed_services.allocator.engine.model.meters import Meter
 from wattshed_services.allocator.engine.model.policy import PowerPolicy
+from wattshed_services.allocator.engine.model.quotas import Allowance
 from wattshed_services.allocator.ledger import Ledger
 from wattshed_services.store.scrub import Scrub
 
@@ -27,6 +28,9 @@ def test_nothing_is_overbooked_or_lost_and_all_moves_finish(first):
         "loss",
         "refused held",
         "refused power_cap",
+        "starts from the line",
+        "preemptions",
+        "timeouts",
     ):
         assert counts[happening], f"these seeds never led to: {happening}"
     assert counts["terms"] > 50
@@ -90,6 +94,7 @@ def suspects_all_silence(leader):
         (adoption, "_card_conflict", lambda *_: None, "overbooked"),
         (reconciler, "_moving", lambda *_: set(), "passed max_moving"),
         (Power, "remeasure", lambda *_: None, "a fresh build has|passed a cap"),
+        (Allowance, "covers", lambda *_: True, "passed its quota"),
         (liveness, "_silenced_together", suspects_all_silence, None),
     ],
     ids=lambda value: value if isinstance(value, str) and " " not in value else "",

@@ -1,9 +1,11 @@
 """Audits each entry as the server stores it, and each answer as a client gets it."""
 
 import asyncio
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 from tests.support.audit import Audit
+from tests.support.engine import START
+from tests.support.line_audit import LineAudit
 from wattshed_services.allocator.engine.model import records as r
 from wattshed_services.allocator.engine.model.format1 import RECORDS
 from wattshed_services.store.entries import decode_entry
@@ -24,7 +26,8 @@ class Witness:
     def __init__(self):
         self.audit = Audit()
         self.facility = FacilityState()
-        self.counts = Counter()
+        self.line = LineAudit(self.audit)
+        self.counts = self.line.counts
         self.specs = {}
         self._revisions = {0: self.facility.copy()}
         self._in_force = self._revisions[0]
@@ -53,12 +56,14 @@ class Witness:
                     (self._lost.discard if record.last_heard is None else self._lost.add)(name)
                 case r.Changed(name=name) if name in audit.uids:
                     self._check_change(record)
+            self.line.before(record, START + audit.now)
             if booked := audit.follow(record):
                 audit.check_bookings()
                 if isinstance(record, r.Placed) and ADOPTING in record.status.request_ids[0]:
                     self.counts["adoptions"] += 1
                 else:
                     self._check_admission({allocation.node for allocation in booked})
+                    self.line.after(record, booked)
             for replica in (*getattr(record, "replicas", ()), *getattr(record, "put", ())):
                 self._ever.setdefault(replica.id, replica)
 

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from tests.support.audit import Audit
+from tests.support.line_audit import LineAudit
 from wattshed import messages as m
 from wattshed import subjects
 from wattshed._input.strict import convert
@@ -64,6 +65,7 @@ class Cell:
         self.silent = set()
         self.ledger, self.events = [], []
         self.audit = Audit()
+        self.line_audit = LineAudit(self.audit)
         self.facility = FacilityState()
         self.engine = Engine(State(), "0", self.now)
         self.is_validated = False  # after each node, that would cost the square of their number
@@ -76,17 +78,27 @@ class Cell:
         output = self.step(Request(route, message))
         while not output.answered:
             output = self.step(Continue())
+        self.settle()
         if isinstance(output.reply, WattshedError):
             raise output.reply
         return output.reply
+
+    def settle(self):
+        """Let the line have its round."""
+        while self.engine.is_busy:
+            self.step(Continue())
 
     def step(self, given):
         output = self.engine.step(given, self.now)
         self.ledger += output.records
         self.events += output.events
         self.audit.now = self.now
-        if any([self.audit.follow(RECORDS.decode(record)) for record in output.records]):  # noqa: C419
-            self.audit.check_bookings()
+        for record in map(RECORDS.decode, output.records):
+            self.line_audit.before(record, self.now)
+            if booked := self.audit.follow(record):
+                self.audit.check_bookings()
+                if getattr(given, "route", None) is not subjects.ADOPT:
+                    self.line_audit.after(record, booked)
         if self.is_validated and (output.records or not isinstance(given, Request | Tick)):
             self.engine.state.validate(self.now)
         return output
@@ -123,6 +135,12 @@ class Cell:
         """Each replica's first node and state, oldest first."""
         return [(r.shards[0].node, r.state) for r in self.explain(name).replicas]
 
+    def line(self, team=None):
+        return self.ask(subjects.QUEUE, m.QueueListing(team=team)).items
+
+    def teams(self):
+        return {team.name: team for team in self.ask(subjects.TEAMS, m.Listing()).items}
+
     def read(self, domain, watts, age=0, meter="push", cards_only=False):
         taken = self.ask(subjects.DRAW, m.Draws((m.Draw(domain, meter, watts, age, cards_only),)))
         if watts is not None and watts >= 0 and not cards_only and not taken.doubts:
@@ -153,6 +171,7 @@ class Cell:
             self.now += step
             self.heartbeat()
             self.step(Tick())
+            self.settle()
 
     def apply(self, **facility):
         self._change(self.facility.applying(convert(PLAIN | facility, m.Facility), self.time()))
@@ -186,3 +205,4 @@ class Cell:
         self.facility.apply(change)
         self.audit.settings, self.audit.labels = self.facility.settings, self.facility.labels
         self.step(FacilityChanged(self.facility.copy()))
+        self.settle()

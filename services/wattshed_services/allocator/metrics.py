@@ -10,7 +10,8 @@ from wattshed.errors import WattshedError
 from wattshed.messages import Decision, DomainStatus, Listing
 from wattshed_services.allocator.engine.handlers import listings, liveness
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
-from wattshed_services.allocator.reporting import DECIDING, main_reason
+from wattshed_services.allocator.line_metrics import LineTally, of_the_line
+from wattshed_services.allocator.reporting import DECIDING, main_reason, outcome_of
 from wattshed_services.allocator.term import Term
 from wattshed_services.allocator.work import Work
 from wattshed_services.runtime.metrics import Durations, counters, gauge, gauges
@@ -42,6 +43,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.appends = Durations("ledger_append_duration_seconds", "Of one group commit.")
+        self._line = LineTally()
         self._requests = Durations(
             "request_duration_seconds",
             "From a request's arrival to its reply, with the wait for the ledger.",
@@ -51,6 +53,7 @@ class Tally:
         self._decisions = Counter({(name, "accepted", ""): 0 for name in DECIDING.values()})
 
     def count(self, work: Work, seconds: float) -> None:
+        self._line.count(work.output)
         if work.route is None:
             return
         self._requests.add(seconds, work.route.path)
@@ -58,7 +61,7 @@ class Tally:
             if isinstance(work.reply, WattshedError):
                 self._decisions[operation, "error", work.reply.code] += 1
             elif isinstance(work.reply, Decision) and not work.reply.accepted:
-                self._decisions[operation, "refused", main_reason(work.reply)] += 1
+                self._decisions[operation, outcome_of(work.reply), main_reason(work.reply)] += 1
             else:
                 self._decisions[operation, "accepted", ""] += 1
 
@@ -72,6 +75,7 @@ class Tally:
             ),
             self._requests.family(),
             self.appends.family(),
+            *self._line.families(),
         ]
 
 
@@ -86,6 +90,7 @@ async def of_leadership(term: Term | None) -> list[Metric]:
         text = "1 while the stored ledger would not replay, and is being rewritten."
         families.append(gauge("ledger_damaged", text, bool(term.fault)))
         if liveness.startup_complete(term.engine.leader):
+            families += of_the_line(term.engine.leader)
             families += await of_domains(term.engine.leader)
     return families
 
@@ -102,7 +107,7 @@ def _of_the_cell(leader: LeaderState) -> list[Metric]:
     meters.add_metric(["stale"], stale)
     return [
         gauge("epoch", "Rises by one with each change of leader.", state.epoch.number),
-        gauge("workloads", "Workloads that are placed.", len(state.workloads)),
+        gauge("workloads", "Workloads that are placed or waiting.", len(state.workloads)),
         gauge(
             "store_filling",
             "1 while the store is near a limit.",

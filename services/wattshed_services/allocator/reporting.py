@@ -5,12 +5,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from opentelemetry import trace
-from opentelemetry.trace import Span, SpanKind
+from opentelemetry.context import Context
+from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanKind
 
 from wattshed import subjects
 from wattshed._transport import traces
 from wattshed.errors import WattshedError
 from wattshed.messages import Decision, Event, WorkloadRef
+from wattshed_services.allocator.engine.io import Output
 from wattshed_services.allocator.engine.model.records import RejectionRecord
 from wattshed_services.allocator.work import Work
 from wattshed_services.runtime import logs
@@ -31,6 +33,7 @@ DECIDING = {
 
 _WARNINGS = ("node.lost", "node.conflict", "meter.stale")
 _NODES_NAMED = 32
+_NO_SPAN_ID = "f" * 16
 _CAP_TERMS = ("cap", "limit", "planned", "excess", "earlier", "shard")
 
 
@@ -47,6 +50,10 @@ class Append(NamedTuple):
         return cls(sequence, now - round(seconds * 1e9), now)
 
 
+def outcome_of(decision: Decision) -> str:
+    return "accepted" if decision.accepted else "queued" if decision.waiting else "refused"
+
+
 def main_reason(refusal: Decision) -> str:
     """The first that is given. That too few nodes were left mostly follows from another."""
     reasons = (rejection.reason for rejection in refusal.rejections)
@@ -56,6 +63,7 @@ def main_reason(refusal: Decision) -> str:
 def describe(span: Span, work: Work, append: Append) -> None:
     """Fill in a span that is being recorded."""
     _add_append(span, append, len(work.output.records))
+    _add_turns(span, work.output, append.ended_ns)
     if isinstance(work.reply, WattshedError):
         traces.mark_failed(work.reply, span)
     if isinstance(work.reply, Decision):
@@ -95,11 +103,36 @@ def _add_append(span: Span, append: Append, records: int) -> None:
     ).end(append.ended_ns)
 
 
+def _add_turns(span: Span, output: Output, ended_ns: int) -> None:
+    """A wait or a preemption belongs to its workload's trace, and links to what brought it on."""
+    links = [Link(span.get_span_context())]
+    for wait in output.waits:
+        attributes = {"wattshed.workload": wait.workload, "wattshed.team": wait.team}
+        within, started_ns = _trace_of(wait.trace_id, span), ended_ns - round(wait.seconds * 1e9)
+        traces.tracer.start_span(
+            "wait in line", within, attributes=attributes, links=links, start_time=started_ns
+        ).end(ended_ns)
+    for one in output.evictions:
+        attributes = {"wattshed.workload": one.workload, "wattshed.team": one.team}
+        attributes["wattshed.preempted_by"] = one.by
+        for name, trace_id in (("preempted", one.trace_id), ("preempt", one.by_trace_id)):
+            within = _trace_of(trace_id, span)
+            traces.tracer.start_span(name, within, attributes=attributes, links=links).end()
+
+
+def _trace_of(trace_id: str | None, otherwise: Span) -> Context:
+    """The ledger keeps no span's id, so the parent that this names is not in the trace."""
+    if trace_id in (None, traces.trace_id(otherwise)):
+        return trace.set_span_in_context(otherwise)
+    parent = traces.span_context(f"00-{trace_id}-{_NO_SPAN_ID}-01")
+    return trace.set_span_in_context(NonRecordingSpan(parent))
+
+
 def _describe_decision(span: Span, decision: Decision, watts: float) -> None:
     nodes = _distinct(shard.node for replica in decision.replicas for shard in replica.shards)
     span.set_attributes(
         {
-            "wattshed.outcome": "accepted" if decision.accepted else "refused",
+            "wattshed.outcome": outcome_of(decision),
             "wattshed.reasons": _distinct(rejection.reason for rejection in decision.rejections),
             "wattshed.domains": _distinct(rejection.domain for rejection in decision.rejections),
             "wattshed.nodes": nodes[:_NODES_NAMED],

@@ -169,5 +169,5 @@ def _unasked(work: Work) -> _Ticket:
     events = [event for event in work.output.events if event.kind != "beat"]
     span = traces.start_working("react") if events else INVALID_SPAN
     for event in events:
-        event.trace_id = traces.trace_id(span)
+        event.trace_id = event.trace_id or traces.trace_id(span)
     return _Ticket("", span, 0)

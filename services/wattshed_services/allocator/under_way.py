@@ -10,6 +10,8 @@ _MAY_BE_LONG = {
     subjects.SCALE,
     subjects.TRY_UPDATE,
     subjects.PREVIEW,
+    subjects.EXPLAIN,
+    subjects.WORKLOADS,
 }
 
 

@@ -33,27 +33,33 @@ class Measured(Protocol):
 class Durations:
     """A histogram of seconds, with at most one label."""
 
-    def __init__(self, name: str, text: str, label: str | None = None) -> None:
-        self._name, self._text = f"wattshed_{name}", text
+    def __init__(
+        self,
+        name: str,
+        text: str,
+        label: str | None = None,
+        bounds: Sequence[float] = _BOUNDS_SECONDS,
+    ) -> None:
+        self._name, self._text, self._bounds = f"wattshed_{name}", text, bounds
         self._label_names = [label] if label else []
-        self._series: dict[tuple[str, ...], _Series] = {} if label else {(): _Series({})}
+        self._series: dict[tuple[str, ...], _Series] = {} if label else {(): _Series({}, bounds)}
         # OpenTelemetry cannot observe a finished histogram, so it is given each value too. Its
         # instrument does nothing unless metrics are exported.
         self._exported = get_meter(METER).create_histogram(
-            self._name, unit_of(name), text, explicit_bucket_boundaries_advisory=_BOUNDS_SECONDS
+            self._name, unit_of(name), text, explicit_bucket_boundaries_advisory=bounds
         )
 
     def add(self, seconds: float, *labels: str) -> None:
         if (series := self._series.get(labels)) is None:
-            series = _Series(dict(zip(self._label_names, labels, strict=True)))
+            series = _Series(dict(zip(self._label_names, labels, strict=True)), self._bounds)
             self._series[labels] = series
-        series.counts[bisect_left(_BOUNDS_SECONDS, seconds)] += 1
+        series.counts[bisect_left(self._bounds, seconds)] += 1
         series.sum_seconds += seconds
         self._exported.record(seconds, series.attributes)
 
     def family(self) -> Metric:
         family = HistogramMetricFamily(self._name, self._text, labels=self._label_names)
-        bounds = [*(str(float(bound)) for bound in _BOUNDS_SECONDS), "+Inf"]
+        bounds = [*(str(float(bound)) for bound in self._bounds), "+Inf"]
         for labels, series in self._series.items():
             buckets = list(zip(bounds, accumulate(series.counts), strict=True))
             family.add_metric(labels, buckets, series.sum_seconds)
@@ -61,9 +67,9 @@ class Durations:
 
 
 class _Series:
-    def __init__(self, attributes: dict[str, str]) -> None:
+    def __init__(self, attributes: dict[str, str], bounds: Sequence[float]) -> None:
         self.attributes = attributes
-        self.counts = [0] * (len(_BOUNDS_SECONDS) + 1)
+        self.counts = [0] * (len(bounds) + 1)
         self.sum_seconds = 0.0
 
 
