@@ -101,7 +101,10 @@ async def test_every_metric_of_the_alerts_and_the_manual_is_exposed(leader):
     }
     assert set() < alerted <= exposed
     manual = (ROOT / "docs/observability.md").read_text()
-    assert set(re.findall(r"wattshed_\w+", manual)) - {"wattshed_message_faults_total"} == exposed
+    with_no_series = set(re.findall(r"wattshed_\w+", manual)) - exposed
+    assert exposed <= set(re.findall(r"wattshed_\w+", manual))
+    families = {family.name for family in await leader.metrics()}
+    assert with_no_series - families == {"wattshed_message_faults_total"}
 
 
 async def test_prometheus_accepts_the_metrics_and_the_alerts(leader):

@@ -9,6 +9,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from structlog.testing import capture_logs
 
+from tests.allocator.test_metrics import text_of
+from tests.support.collector import series
 from tests.support.engine import node
 from tests.support.waiting import eventually
 from wattshed import Unavailable, Workload, subjects
@@ -21,16 +23,43 @@ PROCESS = "process wattshed.v1.workload.place"
 
 
 @pytest.fixture
-def failures(monkeypatch):
-    """The error of each placement's span that has ended."""
+def spans(monkeypatch):
     exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     # The real provider can be set only once in a process.
     monkeypatch.setattr(traces, "tracer", provider.get_tracer("test"))
     monkeypatch.setattr(traces, "_recording", lambda: True)
-    return lambda: [
-        s.attributes.get("error.type") for s in exporter.get_finished_spans() if s.name == PROCESS
-    ]
+    return lambda name: [span for span in exporter.get_finished_spans() if span.name == name]
+
+
+@pytest.fixture
+def failures(spans):
+    """The error of each placement's span that has ended."""
+    return lambda: [span.attributes.get("error.type") for span in spans(PROCESS)]
+
+
+async def test_a_wait_and_a_preemption_are_in_the_workloads_traces_and_in_the_metrics(
+    spans, start, client, connect
+):
+    allocator = await start(Allocator)
+    await client.nodes()
+    await (await connect()).publish(subjects.INVENTORY, node("n1"), "n1")
+    await eventually(client.nodes)
+    low = await client.place({"name": "low", "gpus": 8, "preemptible": True, "team": "lab"})
+    urgent = await client.place({"name": "urgent", "gpus": 8, "queue": True, "priority": 1})
+    await client.stopped(low)
+    await eventually(lambda: spans("wait in line"))
+    for name, decision in (("preempted", low), ("preempt", urgent), ("wait in line", urgent)):
+        assert [traces.trace_id(span) for span in spans(name)] == [decision.trace_id]
+
+    scraped = series(await text_of(allocator))
+    expected = {
+        ("wattshed_preemptions_total", "lab"): 1,
+        ("wattshed_team_waiting", "lab"): 1,
+        ("wattshed_team_used_watts", "default"): 5600,
+        ("wattshed_wait_duration_seconds_count", "default"): 1,
+    }
+    assert {key: scraped.get(key) for key in expected} == expected
 
 
 async def test_a_request_that_is_turned_away_has_one_ended_span(

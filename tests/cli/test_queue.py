@@ -108,7 +108,8 @@ async def test_ctrl_c_leaves_a_placement_in_line_and_takes_a_run_out(hall, watts
         place = spawn("place", "my job", *ON_N1.split(), "--queue", "--wait")
         run = spawn("run", "--queue", "--name", "r", "--node", "n1", "--gpus", "1", "echo", "ran")
     await eventually(lambda: "waits" in place.output() and "waits" in run.output())
-    assert (place.stop(signal.SIGINT), run.stop(signal.SIGINT)) == (130, 130)
+    # In a thread, since the allocator that they still talk to runs on this loop.
+    assert [await asyncio.to_thread(one.stop, signal.SIGINT) for one in (place, run)] == [130, 130]
     assert "`wattshed release 'my job'` takes it out" in place.output()
     assert run.output().endswith("r leaves the line\n")
     assert [decision.workload for decision in await client.queue()] == ["my job"]

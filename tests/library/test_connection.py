@@ -1,7 +1,9 @@
 import asyncio
+import contextlib
 import signal
 import sys
 
+import nats.aio.client
 import pytest
 from structlog.testing import capture_logs
 
@@ -91,6 +93,25 @@ async def test_closing_with_the_bus_gone_leaves_no_task(nats_server, connect):
     await bus.nats.subscribe("buffered", cb=bus._on_answer)
     await bus.close()
     assert await eventually(lambda: asyncio.all_tasks() == before, 5)
+
+
+async def test_a_close_that_meets_a_refused_connection_ends_the_reconnecting(
+    nats_server, connect, monkeypatch
+):
+    connecting = asyncio.Event()
+
+    async def drops_its_cancellation(*_):
+        connecting.set()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        raise ConnectionRefusedError
+
+    bus = await connect()
+    monkeypatch.setattr(nats.aio.client.Client, "_connect_to_server", drops_its_cancellation)
+    nats_server.kill()
+    await connecting.wait()
+    bus.nats._reconnection_task.cancel()
+    assert await eventually(bus.nats._reconnection_task.done, 5)
 
 
 @pytest.fixture

@@ -71,4 +71,4 @@ def not_ignoring(number):
 def transcript(text):
     """Lines of output, less what differs from run to run: the uid in a replica's id, and times."""
     text = re.sub(r"[0-9a-f]{12}(?=-\d)", "x" * 12, text)
-    return re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d \S+", "TIME", text).splitlines()
+    return re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d [^\s;]+", "TIME", text).splitlines()

@@ -103,6 +103,7 @@ class Allocator:
     async def deliver(self, done: Sequence[Work], sequence: int, append_seconds: float) -> None:
         append = reporting.Append.just_ended(sequence, append_seconds)
         self._tally.appends.add(append_seconds)
+        self._storage.note_written(sum(len(r) for work in done for r in work.output.records))
         for work in done:
             inbox, span, arrived = work.ticket or _unasked(work)
             for event in work.output.events:

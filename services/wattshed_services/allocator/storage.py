@@ -34,6 +34,7 @@ _RESERVE_BYTES = 2 << 20
 _LEAST_RESERVE_BYTES = 64 << 10
 _AMPLE_DISK_BYTES = 2 << 30
 _LONGEST_RETRY_SECONDS = 60.0
+_LOOKS_TO_FILL_A_STREAM = 16
 _LOOKS_A_PROBE_LASTS = 15
 """A cluster answers from figures that may be half a minute old."""
 
@@ -51,6 +52,7 @@ class StorageWatch:
         self._used = self._set_aside = 0
         """Bytes on each server: what the account stores, and the `max_bytes` of our streams."""
         self._refill_at, self._refill_seconds = 0.0, LOOK_SECONDS
+        self._is_filling, self._look_after_bytes = asyncio.Event(), math.inf
         bus.on_reconnect.append(self._forget_limit)
 
     @property
@@ -73,7 +75,16 @@ class StorageWatch:
             elif told.warning and not room.warning:
                 log.info("the store has room again")
             told = room
-            await asyncio.sleep(LOOK_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(LOOK_SECONDS):
+                    await self._is_filling.wait()
+            self._is_filling.clear()
+
+    def note_written(self, size: int) -> None:
+        """A small stream could go from roomy to full between two looks."""
+        self._look_after_bytes -= size
+        if self._look_after_bytes < 0:
+            self._is_filling.set()
 
     def _forget_limit(self) -> None:
         self._looks = self._base_bytes = 0
@@ -84,6 +95,8 @@ class StorageWatch:
             self._limit_at_least, self._limit_below = 0, math.inf
         self._looks += 1
         journals = [info for store in self._stores if (info := await store.entries.info())]
+        sizes = (info.config["max_bytes"] for info in journals if info.config["max_bytes"] > 0)
+        self._look_after_bytes = min(sizes, default=math.inf) / _LOOKS_TO_FILL_A_STREAM
         banks = [info for store in self._stores for b in store.banks if (info := await b.info())]
         reserve, account = await self._reserve.stream.info(), await account_of(self._bus)
         ours = [*journals, *banks, *([reserve] if reserve else [])]

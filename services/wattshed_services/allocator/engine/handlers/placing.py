@@ -1,5 +1,7 @@
 """A workload's beginning and end: place, dry run, explain and release."""
 
+import sys
+
 from msgspec.structs import replace
 
 from wattshed.errors import InvalidRequest
@@ -27,6 +29,7 @@ from wattshed_services.allocator.engine.model.records import (
 )
 from wattshed_services.allocator.engine.model.slices import Sliced
 from wattshed_services.allocator.engine.model.workloads import WorkloadState
+from wattshed_services.allocator.engine.queueing.order import Entry
 from wattshed_services.allocator.engine.queueing.queue import Asker
 from wattshed_services.allocator.engine.queueing.sizes import Size
 from wattshed_services.allocator.engine.scheduler.explain import Records
@@ -55,9 +58,14 @@ def place(leader: LeaderState, spec: Workload, is_dry_run: bool = False) -> Slic
         queue.is_due |= bool(queue.line) and not (is_dry_run or queue.is_behind(asker, leader.wall))
         return booking.book(leader, _record(leader, spec, asker, replicas), is_dry_run)
     why = (*why_full(leader), *found.refusal) if spec.queue else found.refusal
-    if may_wait and not why_full(leader):
+    if not spec.queue or why_full(leader):
+        return booking.refuse(leader, spec.name, spec.owner, why, is_dry_run)
+    if may_wait:
         return (yield from _wait(leader, spec, asker))
-    return booking.refuse(leader, spec.name, spec.owner, why, is_dry_run)
+    workload = WorkloadState(_record(leader, spec, asker, ()))
+    entry = Entry(workload, asker.size, asker.rules, leader.wall, sys.maxsize)
+    view = booking.refuse(leader, spec.name, spec.owner, why, dry_run=True)
+    return replace(view, waiting=views.waiting(leader, entry))
 
 
 def submit(leader: LeaderState, spec: Workload) -> None:
@@ -80,11 +88,21 @@ def dry_run(leader: LeaderState, spec: Workload) -> Sliced[Decision]:
 
 def check_not_spent(leader: LeaderState, name: str, request_id: str | None) -> None:
     if request_id and leader.state.spent.has(name, request_id):
-        raise InvalidRequest(
-            f"this request placed {name!r}, which has since been released; "
-            "send a new request_id to place it again",
-            "conflict",
-        )
+        raise _released(name)
+
+
+def _check_it_is_there(leader: LeaderState, workload: WorkloadState) -> None:
+    """Its lease may run out while its answer is worked out."""
+    if leader.state.workloads.get(workload.name) is not workload:
+        raise _released(workload.name)
+
+
+def _released(name: str) -> InvalidRequest:
+    return InvalidRequest(
+        f"this request placed {name!r}, which has since been released; "
+        "send a new request_id to place it again",
+        "conflict",
+    )
 
 
 def confirm_again(leader: LeaderState, workload: WorkloadState, request_id: str | None) -> None:
@@ -147,7 +165,7 @@ def _record(
 def _wait(leader: LeaderState, spec: Workload, asker: Asker) -> Sliced[Decision]:
     workload = booking.enter(leader, _record(leader, spec, asker, ()))
     yield from waiting.take_turn(leader, workload)
-    leader.find(WorkloadRef(workload.name, workload.uid))  # its lease may have run out meanwhile
+    _check_it_is_there(leader, workload)
     if workload.status.queued:
         return notifications.announce_queued(leader, workload)
     return views.decision(leader, workload)
@@ -169,7 +187,7 @@ def _repeated(
     if not is_dry_run:
         confirm_again(leader, workload, spec.request_id)
     yield from waiting.explain_one(leader, spec.name)
-    leader.find(WorkloadRef(workload.name, workload.uid))
+    _check_it_is_there(leader, workload)
     view = replace(views.decision(leader, workload), dry_run=is_dry_run)
     if (there := len(workload.heads()) + workload.status.queued) != spec.replicas:
         view.warnings += (

@@ -16,6 +16,7 @@ from wattshed_services.store.facility import FacilityState
 
 _COPIED_BETWEEN_PAUSES = 20
 _COPIED_BETWEEN_SYNCS = 1_000
+_MOST_STEPS = 100
 _SIZES_KEPT = 10_000
 
 
@@ -42,7 +43,9 @@ class EmptyHall:
             yield from self._follow()
         held = list(filter(None, map(self._index.domains.by_name.get, closed)))
         transaction, terms = Transaction(self._index), Terms(also_held=held)
-        found = yield from self._scheduler.find_on(transaction, Demand(*size), 0, terms)
+        found = yield from self._scheduler.find_on(
+            transaction, Demand(*size, most_steps=_MOST_STEPS), 0, terms
+        )
         gave_up = any(record.kind == "search_limit" for record in found.refusal)
         refusal = () if gave_up else found.refusal
         if not closed and len(self._refusals) < _SIZES_KEPT:

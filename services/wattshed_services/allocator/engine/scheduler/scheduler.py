@@ -36,7 +36,8 @@ class Demand(NamedTuple):
     """So many replicas, spread away from `siblings` and, if they can be, off `leaving`.
 
     A replacement names its `replica_index`, which is no sibling of its own. With `staying`,
-    it is for the rest of one replica that has those shards already.
+    it is for the rest of one replica that has those shards already. `most_steps` is for a search
+    that should give up sooner than most.
     """
 
     template: Template
@@ -45,6 +46,7 @@ class Demand(NamedTuple):
     replica_index: int | None = None
     leaving: Sequence[Allocation] = ()
     staying: Sequence[Allocation] = ()
+    most_steps: int | None = None
 
 
 class Terms(NamedTuple):
@@ -199,7 +201,10 @@ class Scheduler:
         budget, leaving = Budget(), self._nodes(demand.leaving)
         staying = list(zip(self._nodes(demand.staying), demand.staying, strict=True))
         return Search(
-            context, ReplicaLayout(context, self._caches, budget, leaving, staying), budget
+            context,
+            ReplicaLayout(context, self._caches, budget, leaving, staying),
+            budget,
+            demand.most_steps,
         )
 
     def _nodes(self, allocations: Sequence[Allocation]) -> list[Node]:

@@ -46,7 +46,10 @@ class Search:
     It pauses between replicas. `layouts` are those that the greedy pass has found so far.
     """
 
-    def __init__(self, context: Context, replica: ReplicaLayout, budget: Budget) -> None:
+    def __init__(
+        self, context: Context, replica: ReplicaLayout, budget: Budget, most_steps: int | None
+    ) -> None:
+        self._most_steps = STEP_BUDGET if most_steps is None else most_steps
         self._context = context
         self._transaction = context.transaction
         self._replica = replica
@@ -65,7 +68,7 @@ class Search:
         had_choices = bool(self.layouts) or self._replica.had_choices
         self._start_over()
         if had_choices and self._replica.may_fit(replicas):
-            self._budget.limit(STEP_BUDGET + 2 * replicas * self._context.template.shards)
+            self._budget.limit(self._most_steps + 2 * replicas * self._context.template.shards)
             try:
                 if solution := (yield from self._backtrack(replicas)):
                     return Found(self._retrace(solution), (), self._budget.steps)
