@@ -30,7 +30,8 @@ class InvalidRequest(WattshedError, ValueError):
 class Unavailable(WattshedError):
     """The bus or a service gave no answer, or asked for a retry. The outcome may be unknown.
 
-    Codes: `unavailable`, `starting`, `overloaded`, `busy`, `store_full`, `damaged`, `paused`.
+    Codes: `unavailable`, `starting`, `overloaded`, `busy`, `store_full`, `damaged`, `paused`,
+    `making_room`.
     """
 
     default_code = "unavailable"

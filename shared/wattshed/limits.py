@@ -20,6 +20,7 @@ SECONDS = 10 * 365 * 86_400
 YEARS = (1971, 9998)  # of a hold; msgpack cannot read back every time that it writes
 PAGE = 1_000
 HOLDS_ON_A_DOMAIN = 100  # they are listed with it, in one message
+DOMAINS_OF_A_HOLD = 256
 METERS = 100_000
 METERS_OF_A_DOMAIN = 64
 NODES = 100_000

@@ -23,13 +23,18 @@ class Rejection(Report, gc=False):
 
 
 class GrantedCard(Report, gc=False):
-    """`share` is a decimal string, and `memory_bytes` that share of the card's memory."""
+    """`share` is a decimal string, and `memory_bytes` that share of the card's memory.
+
+    A controlled card has its present `limit_watts`, and is `limited_by` the cap of that domain.
+    """
 
     id: str
     share: str
     model: str
     vendor: str
     memory_bytes: int | None = None
+    limit_watts: float | None = None
+    limited_by: str | None = None
 
 
 class Shard(Report, gc=False):

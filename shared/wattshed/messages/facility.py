@@ -17,7 +17,7 @@ from wattshed.messages._base import (
     node_labels,
 )
 from wattshed.messages.teams import Team
-from wattshed.names import BASE_WATTS, check_name, check_text, clean_domain
+from wattshed.names import BASE_WATTS, check_name, check_text, clean_domain, level_of
 from wattshed.units import (
     Duration,
     Power,
@@ -31,11 +31,15 @@ OnStale = Literal["ignore", "keep", "refuse"]
 
 
 class Budget(Request):
-    """`other_watts` is lasting load that Wattshed does not place: switches, storage."""
+    """`other_watts` is lasting load that Wattshed does not place: switches, storage.
+
+    With `control`, the cards under this cap are power limited, on the hosts that offer it.
+    """
 
     cap_watts: Power
     other_watts: Power = 0
     on_stale: OnStale | None = None
+    control: bool = False
 
     def __post_init__(self) -> None:
         check_given(self, parse_watts, "cap_watts", "other_watts")
@@ -49,7 +53,9 @@ class Budget(Request):
 class Hold(Request):
     """Stops new placements in a domain; a `drain` also moves what runs there.
 
-    A repeat with the same `id` makes no second hold.
+    A repeat with the same `id` makes no second hold. The domains in `also` are held in the same
+    change. A PDU whose `feed_out` is set is dead, which closes only the nodes with no other feed.
+    A drain begins to move work `lead` before its start.
     """
 
     domain: str
@@ -59,22 +65,68 @@ class Hold(Request):
     start: datetime | None = msgspec.field(default=None, name="from")
     end: datetime | None = msgspec.field(default=None, name="until")
     id: str | None = None
+    also: tuple[str, ...] = ()
+    feed_out: bool = False
+    lead: Duration | None = None
 
     def __post_init__(self) -> None:
-        self.domain = checked("domain", clean_domain, self.domain)
-        check_given(self, check_text, "reason", "who")
-        check_given(self, check_name, "id")
-        for field, time in (("from", self.start), ("until", self.end)):
-            if time is not None and time.tzinfo is None:
-                raise InvalidRequest(f"{field}: needs a time zone, as in {time.isoformat()}Z")
-            if time is not None and not limits.YEARS[0] <= time.year <= limits.YEARS[1]:
-                raise InvalidRequest(
-                    "{}: the year {} is too far off; use {} to {}, or leave it out".format(
-                        field, time.year, *limits.YEARS
-                    )
+        _check_window(self)
+        check_range("the number of domains", 1 + len(self.also), 1, limits.DOMAINS_OF_A_HOLD)
+        others = dict.fromkeys(checked("also", clean_domain, domain) for domain in self.also)
+        self.also = tuple(domain for domain in others if domain != self.domain)
+        if self.feed_out and (wrong := [d for d in self.domains if level_of(d) != "pdu"]):
+            raise InvalidRequest(f"feed_out: {wrong[0]} is not a feed; name a PDU, as in pdu:b")
+        check_given(self, parse_seconds, "lead")
+        if self.lead is not None and not (self.drain and self.start):
+            raise InvalidRequest("lead: is for a scheduled drain; give drain and from as well")
+
+    @property
+    def domains(self) -> tuple[str, ...]:
+        return self.domain, *self.also
+
+
+class TimedCap(Request):
+    """Lowers a domain's cap for a time: to `watts`, or to `percent` of its budget's cap.
+
+    The lowest cap in force counts. A repeat with the same `id` makes no second one.
+    """
+
+    domain: str
+    watts: Power | None = None
+    percent: float | None = None
+    reason: str = ""
+    who: str = ""
+    start: datetime | None = msgspec.field(default=None, name="from")
+    end: datetime | None = msgspec.field(default=None, name="until")
+    id: str | None = None
+
+    def __post_init__(self) -> None:
+        _check_window(self)
+        if (self.watts is None) == (self.percent is None):
+            raise InvalidRequest("give either watts or percent, as in watts: 24kW or percent: 80")
+        if self.watts is not None and not checked("watts", milliwatts, self.watts):
+            raise InvalidRequest("watts: must be above 0; drain the domain to empty it")
+        if self.percent is not None and not 1 <= self.percent <= 100:
+            raise InvalidRequest(
+                f"percent: {self.percent:g} is outside 1 to 100; write a cut by a fifth as 80"
+            )
+
+
+def _check_window(asked: Hold | TimedCap) -> None:
+    asked.domain = checked("domain", clean_domain, asked.domain)
+    check_given(asked, check_text, "reason", "who")
+    check_given(asked, check_name, "id")
+    for field, time in (("from", asked.start), ("until", asked.end)):
+        if time is not None and time.tzinfo is None:
+            raise InvalidRequest(f"{field}: needs a time zone, as in {time.isoformat()}Z")
+        if time is not None and not limits.YEARS[0] <= time.year <= limits.YEARS[1]:
+            raise InvalidRequest(
+                "{}: the year {} is too far off; use {} to {}, or leave it out".format(
+                    field, time.year, *limits.YEARS
                 )
-        if self.start and self.end and self.end <= self.start:
-            raise InvalidRequest("until: is not after from; swap them, or give a later end")
+            )
+    if asked.start and asked.end and asked.end <= asked.start:
+        raise InvalidRequest("until: is not after from; swap them, or give a later end")
 
 
 class Facility(Request):
@@ -98,11 +150,16 @@ class Facility(Request):
     reserve_after: Duration = "1h"
     usage_half_life: Duration = "7d"
     max_waiting: int = 200_000
+    min_limit: float = 0.5
+    shed_lead: Duration = "2m"
+    timed_caps: tuple[TimedCap, ...] = ()
 
     def __post_init__(self) -> None:
+        if not 0 <= self.min_limit <= 1:
+            raise InvalidRequest(f"min_limit: {self.min_limit} is outside [0, 1]; write 50% as 0.5")
         check_names("teams", list(self.teams), limits.TEAMS)
         check_range("max_waiting", self.max_waiting, 0, limits.WAITING)
-        check_given(self, parse_seconds, "reserve_after")
+        check_given(self, parse_seconds, "reserve_after", "shed_lead")
         if not 0 <= self.declared_floor <= 1:
             raise InvalidRequest(
                 f"declared_floor: {self.declared_floor} is outside [0, 1]; write 10% as 0.1"
@@ -191,7 +248,10 @@ class Labels(Request):
 
 
 class HoldStatus(Report):
-    """A stored hold. `source` is `file` where `facility apply` made it."""
+    """A stored hold or, with `watts` or `percent`, a timed cap.
+
+    `source` is `file` where `facility apply` made it.
+    """
 
     id: str
     domain: str
@@ -203,13 +263,21 @@ class HoldStatus(Report):
     start: datetime | None = msgspec.field(default=None, name="from")
     end: datetime | None = msgspec.field(default=None, name="until")
     traceparent: str | None = None
+    feed_out: bool = False
+    lead_seconds: float = 0
+    watts: float | None = None
+    percent: float | None = None
+
+    @property
+    def is_cap(self) -> bool:
+        return self.watts is not None or self.percent is not None
 
 
 class Difference(Report):
     """One budget or hold, by its domain, one team or one key of the policy, before and after."""
 
     action: Literal["removed", "changed", "added"]
-    kind: Literal["budget", "hold", "policy", "team"]
+    kind: Literal["budget", "hold", "policy", "team", "timed_cap"]
     name: str
     before: Any = None
     after: Any = None

@@ -28,7 +28,8 @@ class Card(Report, gc=False):
     runtime calls the card, where that is not its id, and `index` its number there (for CUDA, in PCI
     order), where that is certain. A part carries its parent's `limit_watts`. `used` shares are
     taken by something outside Wattshed; `busy` says that a process is on it. `fault` says why it is
-    not `healthy`.
+    not `healthy`. A host that sets power limits gives the `limit_range_watts` that it accepts, and
+    `limit_watts` stays the full limit.
     """
 
     id: str
@@ -48,6 +49,7 @@ class Card(Report, gc=False):
     visible_as: str | None = None
     index: int | None = None
     fault: str | None = None
+    limit_range_watts: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         check_given(self, check_name, "id", "name", "vendor", "mig", "parent", "visible_as")
@@ -58,6 +60,10 @@ class Card(Report, gc=False):
         checked("used", parse_milli, self.used)
         if self.limit_watts is not None:
             check_range("limit_watts", self.limit_watts, 1, 100_000)
+        if self.limit_range_watts is not None:
+            least, most = self.limit_range_watts
+            check_range("limit_range_watts", least, 1, 100_000)
+            check_range("limit_range_watts", most, least, 100_000)
         if self.memory_bytes is not None:
             check_range("memory_bytes", self.memory_bytes, 1, 1 << 44)
         if self.numa is not None:

@@ -91,7 +91,11 @@ class Removed(Report):
 
 
 class CardStatus(Report):
-    """`shares` and `free` are decimal strings."""
+    """`shares` and `free` are decimal strings.
+
+    A controlled card has the highest `limit_watts` that may be in force, the domain whose cap it
+    is `limited_by`, and the `watts` that it last drew.
+    """
 
     id: str
     agent: str
@@ -102,6 +106,9 @@ class CardStatus(Report):
     busy: bool = False
     mig: str | None = None
     workloads: tuple[str, ...] = ()
+    limit_watts: float | None = None
+    limited_by: str | None = None
+    watts: float | None = None
 
 
 class NodeStatus(Report):
@@ -145,13 +152,55 @@ class Drain(Report):
     moves: tuple[Move, ...] = ()
 
 
+class FeedLoad(Report):
+    """What a PDU would carry while another feed is out, at the least that its cards can be set to."""
+
+    domain: str
+    counted_watts: float
+    limit_watts: float | None
+    over: bool
+
+
 class HoldPreview(Report):
-    """What a hold would do: close `nodes` nodes with `replicas` on them, and maybe drain them."""
+    """What a hold would do: close `nodes` nodes with `replicas` on them, and maybe drain them.
+
+    For a feed that is out, `feeds` are the PDUs that carry its nodes.
+    """
 
     domain: str
     nodes: int
     replicas: int
     drain: Drain | None = None
+    warnings: tuple[str, ...] = ()
+    feeds: tuple[FeedLoad, ...] = ()
+
+
+class Shed(Report):
+    """A replica that would be asked to stop, and the watts that this frees."""
+
+    workload: str
+    replica: str
+    priority: int
+    watts: float
+
+
+class CapPreview(Report):
+    """How a timed cap would be met, step by step, by what runs now and will outlast its start.
+
+    The domain may draw `now_watts`, then `floor_watts` with its cards at their floors, then
+    `shed_watts` without the `victims`, and then `minimum_watts` with its cards at their minimum.
+    Steps that are not needed change nothing. `over_watts` would still be over `limit_watts`.
+    """
+
+    domain: str
+    limit_watts: float
+    now_watts: float
+    floor_watts: float
+    shed_watts: float
+    minimum_watts: float
+    over_watts: float
+    victims: tuple[Shed, ...] = ()
+    more_victims: int = 0
     warnings: tuple[str, ...] = ()
 
 
@@ -160,6 +209,9 @@ class DomainStatus(Report):
 
     `measured_watts` is the last reading of the domain's own meter. `stale`: a meter that feeds
     the domain is stale. `held`: a hold on it, or on a domain around it, is in force.
+
+    Controlled cards are planned at their floors, and their limits allow `steered_watts` more.
+    `cap_watts` is the lowest cap that is being met, and `over_watts` what is still over its limit.
     """
 
     domain: str
@@ -179,6 +231,10 @@ class DomainStatus(Report):
     stale: bool = False
     holds: tuple[HoldStatus, ...] = ()
     drain: Drain | None = None
+    timed_caps: tuple[HoldStatus, ...] = ()
+    control: bool = False
+    steered_watts: float = 0
+    over_watts: float = 0
 
 
 class FacilityStatus(Report):

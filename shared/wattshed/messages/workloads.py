@@ -87,6 +87,7 @@ class Workload(Request, gc=False):
     user: str | None = None
     time_limit: Duration | None = None
     preemptible: bool = False
+    min_gpu_watts: Power | None = None
 
     def __post_init__(self) -> None:
         self._check(self.replicas, least_replicas=1)
@@ -94,6 +95,7 @@ class Workload(Request, gc=False):
     def _check(self, replicas: int, least_replicas: int) -> None:
         _check_shards(self)
         check_given(self, check_name, "owner", "request_id", "team", "user")
+        check_given(self, parse_watts, "min_gpu_watts")
         check_range("priority", self.priority, -limits.PRIORITY - 1, limits.PRIORITY)
         check_range("replicas", replicas, least_replicas, limits.REPLICAS)
         shards = self._check_groups() if self.groups else self.shards
