@@ -4,15 +4,16 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
-from wattshed.messages import Facility, Hold, HoldStatus
+from wattshed.messages import Facility, Hold, HoldStatus, TimedCap
+from wattshed.units import parse_seconds, parse_watts
 
 
 class Change(msgspec.Struct, omit_defaults=True):
-    """One revision. `settings` carry no holds: those are stored one by one."""
+    """One revision. `settings` carry no holds or timed caps: those are stored one by one."""
 
     revision: int
     settings: Facility | None = None
@@ -57,9 +58,11 @@ class FacilityState:
         yield from (Change(self.revision, labels={n: ls}) for n, ls in self.labels.items())
 
     def applying(self, facility: Facility, now: datetime, traceparent: str | None = None) -> Change:
-        """The change that `facility apply` makes. It lifts only holds that a file made."""
-        wanted = {_file_hold_id(hold): hold for hold in facility.holds}
-        settings = msgspec.structs.replace(facility, holds=())
+        """The change that `facility apply` makes. It lifts only holds and caps that a file made."""
+        holds = (single for hold in facility.holds for single in by_domain(hold))
+        asked: tuple[Hold | TimedCap, ...] = (*holds, *facility.timed_caps)
+        wanted = {_file_hold_id(hold): hold for hold in asked}
+        settings = msgspec.structs.replace(facility, holds=(), timed_caps=())
         return Change(
             self.revision + 1,
             settings=None if settings == self.settings else settings,
@@ -76,17 +79,39 @@ class FacilityState:
         )
 
 
+def by_domain(hold: Hold) -> list[Hold]:
+    """A hold on several domains as one hold for each."""
+    return [msgspec.structs.replace(hold, domain=domain, also=()) for domain in hold.domains]
+
+
 def stored_hold(
-    hold: Hold,
+    hold: Hold | TimedCap,
     hold_id: str,
     source: Literal["operator", "file"],
     now: datetime,
     traceparent: str | None = None,
 ) -> HoldStatus:
-    fields: dict[str, Any] = msgspec.structs.asdict(hold) | {"id": hold_id}
-    return HoldStatus(**fields, created=now, source=source, traceparent=traceparent)
+    """A timed cap, or a hold on its first domain alone: see `by_domain`."""
+    stored = HoldStatus(
+        hold_id,
+        hold.domain,
+        now,
+        source,
+        reason=hold.reason,
+        who=hold.who,
+        start=hold.start,
+        end=hold.end,
+        traceparent=traceparent,
+    )
+    if isinstance(hold, TimedCap):
+        stored.watts = None if hold.watts is None else parse_watts(hold.watts)
+        stored.percent = hold.percent
+    else:
+        stored.drain, stored.feed_out = hold.drain, hold.feed_out
+        stored.lead_seconds = parse_seconds(hold.lead or 0)
+    return stored
 
 
-def _file_hold_id(hold: Hold) -> str:
+def _file_hold_id(hold: Hold | TimedCap) -> str:
     """The same hold keeps its id from one apply to the next."""
     return "file-" + hashlib.sha256(msgspec.json.encode(hold)).hexdigest()[:12]
