@@ -233,6 +233,15 @@ class Client:
         """What a hold or a drain would do now. Nothing changes."""
         return await self._call(subjects.PREVIEW, as_message(hold, m.Hold))
 
+    async def cap(self, timed_cap: m.TimedCap | Fields) -> m.Receipt:
+        """Lower a domain's cap for a time. `lift` ends it early, by the id on the receipt."""
+        cap = as_message(timed_cap, m.TimedCap)
+        return await self._call(subjects.TIMED_CAP, replace(cap, id=cap.id or _new_id()[:12]))
+
+    async def preview_cap(self, timed_cap: m.TimedCap | Fields) -> m.CapPreview:
+        """How a timed cap would be met by what runs now. Nothing changes."""
+        return await self._call(subjects.PREVIEW_CAP, as_message(timed_cap, m.TimedCap))
+
     async def lift(
         self,
         domain: str,
@@ -241,7 +250,7 @@ class Client:
         active: bool = False,
         request_id: str | None = None,
     ) -> m.Receipt:
-        """Lift the holds on a domain, or one of them. `active` spares those still to come."""
+        """Lift a domain's holds and timed caps, or one. `active` spares those still to come."""
         ref = m.HoldRef(domain, hold_id, active, request_id or _new_id())
         return await self._call(subjects.LIFT, ref)
 

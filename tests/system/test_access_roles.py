@@ -19,8 +19,11 @@ READS = {s.DRY_RUN, s.EXPLAIN, s.WORKLOADS, s.RECENT, s.NODES, s.METERS, s.DOMAI
 READS |= {s.DIAGNOSE, s.DIFF, s.EXPORT, s.TRY_UPDATE}
 LIFE = {s.PLACE, s.ADOPT, s.SCALE, s.READY, s.STOPPED, s.REPLACE, s.RENEW, s.RELEASE, s.UPDATE}
 OPERATING = {s.APPLY, s.CAP, s.HOLD, s.LIFT, s.LABEL, s.REMOVE_NODE, s.REMOVE_METER, s.RESUME}
+READS |= {s.PREVIEW_CAP}
+OPERATING |= {s.TIMED_CAP}
+HOSTS = {s.INVENTORY, s.CARDS}
 READINGS = {s.NODE_READING, s.DOMAIN_READING}
-INTERNAL = {s.ROLL_CALL, s.DRAW, s.CONFIRM, s.EVENT}
+INTERNAL = {s.ROLL_CALL, s.DRAW, s.CONFIRM, s.EVENT, s.LIMITS}
 
 PUBLISHES = {
     "services": set(s.ROUTES),
@@ -28,12 +31,13 @@ PUBLISHES = {
     "controller": READS | LIFE,
     "observer": READS,
     "meters": READINGS,
-    "agent-gpu1": {s.INVENTORY, s.NODE_READING},
+    "agent-gpu1": HOSTS | {s.NODE_READING},
 }
 HEARS = {
     "services": set(s.ROUTES),
     **{user: {s.EVENT} for user in ("operator", "controller", "observer")},
-    **{user: {s.ROLL_CALL} for user in ("meters", "agent-gpu1")},
+    "meters": {s.ROLL_CALL},
+    "agent-gpu1": {s.ROLL_CALL, s.LIMITS},
 }
 OUTSIDERS = [user for user in USERS if user != "services"]
 
@@ -77,7 +81,7 @@ async def may_subscribe(bus, subject):
 
 
 def test_every_route_has_been_given_to_a_role():
-    assert READS | LIFE | OPERATING | READINGS | INTERNAL | {s.INVENTORY} == set(s.ROUTES)
+    assert set(s.ROUTES) == READS | LIFE | OPERATING | READINGS | INTERNAL | HOSTS
 
 
 @pytest.mark.parametrize("user", USERS)
@@ -97,9 +101,15 @@ async def test_only_services_can_listen_for_requests(server, log_in, user):
 
 async def test_an_agent_speaks_of_its_own_node_alone(server, log_in):
     bus = await log_in(server.options("agent-gpu1"))
-    for route in (s.INVENTORY, s.NODE_READING):
+    for route in (*HOSTS, s.NODE_READING):
         for node in ("gpu2", "gpu10", "gpu1.example.org"):
             assert not await may_publish(bus, route.subject("wattshed", node))
+
+
+async def test_an_agent_hears_its_own_limits_alone(server, log_in):
+    bus = await log_in(server.options("agent-gpu1"))
+    for subject in (s.LIMITS.subject("wattshed", "gpu2"), s.LIMITS.pattern("wattshed")):
+        assert not await may_subscribe(bus, subject)
 
 
 @pytest.mark.parametrize("user", OUTSIDERS)

@@ -7,7 +7,7 @@ import msgspec
 
 from wattshed.messages import Difference, HoldStatus, Receipt
 from wattshed.units import MILLI, counted, format_milli, milliwatts
-from wattshed_services.cli.domains import word_period
+from wattshed_services.cli.domains import word_kind, word_level, word_period
 from wattshed_services.cli.output import Cell, Styled, print_table, say
 
 
@@ -24,7 +24,7 @@ def count_changes(receipt: Receipt) -> str:
         return "what changed is no longer known"
     counts = Counter((change.action, change.kind) for change in receipt.changes)
     parts = [
-        f"{counted(count, 'setting' if kind == 'policy' else kind)} {action}"
+        f"{counted(count, 'setting' if kind == 'policy' else kind.replace('_', ' '))} {action}"
         for (action, kind), count in counts.items()
     ]
     if receipt.more_changes:
@@ -33,26 +33,28 @@ def count_changes(receipt: Receipt) -> str:
 
 
 def word_hold(hold: HoldStatus) -> str:
-    kind = "drain" if hold.drain else "hold"
-    words = (kind, hold.id, hold.who and f"by {hold.who}", word_period(hold))
+    what = f"{hold.id} at {word_level(hold)}" if hold.is_cap else f"{word_kind(hold)} {hold.id}"
+    words = (what, hold.who and f"by {hold.who}", word_period(hold))
     return " ".join(filter(None, words)) + (f": {hold.reason}" if hold.reason else "")
 
 
 def _row(change: Difference) -> list[Cell]:
     action = Styled(change.action, "bad" if change.action == "removed" else None)
     sides = (side for side in (change.before, change.after) if side is not None)
-    if change.kind == "hold":
+    if change.kind in ("hold", "timed_cap"):
         words = [word_hold(msgspec.convert(side, HoldStatus)) for side in sides]
     elif change.kind == "budget":
         words = [", ".join(f"{k} {_value(k, v)}" for k, v in side.items()) for side in sides]
     else:
         words = [_value(change.name, side) for side in (change.before, change.after)]
-    return [action, change.kind, change.name, " -> ".join(words)]
+    return [action, change.kind.replace("_", " "), change.name, " -> ".join(words)]
 
 
 def _value(key: str, value: Any) -> str:
     if value is None:
         return "none"
+    if isinstance(value, bool):
+        return str(value).lower()
     if key.endswith("watts"):
         # Every digit, as a cap that goes from 15,000 to 15,040 W must show a difference.
         exact = milliwatts(value)

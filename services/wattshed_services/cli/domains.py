@@ -1,12 +1,12 @@
-"""Domains as a tree with their watts, and their holds and drains."""
+"""Domains as a tree with their watts, and their holds, drains and timed caps."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
-from wattshed.messages import DomainStatus, Drain, Hold, HoldPreview, HoldStatus, Move
+from wattshed.messages import DomainStatus, Drain, Hold, HoldStatus, Move, TimedCap
 from wattshed.names import by_level_and_name
-from wattshed.units import counted, format_watts
+from wattshed.units import counted, format_watts, parse_watts
 from wattshed_services.cli.output import Cell, Styled, print_table, say
 
 _FIGURES = ("NODES", "PLANNED", "MEASURED", "EXCESS", "LIMIT", "HEADROOM")
@@ -16,12 +16,6 @@ _NEXT_STEP = {
     "stopping": "waits to be reported stopped",
     "blocked": "has no room elsewhere",
 }
-_FIRST_STEP = {
-    "waiting": "would wait for others of its workload",
-    "replacing": "would stop once its replacement is ready",
-    "stopping": "would be asked to stop",
-    "blocked": "would stay, as there is no room elsewhere",
-}
 
 
 def print_domains(domains: Sequence[DomainStatus]) -> None:
@@ -29,32 +23,40 @@ def print_domains(domains: Sequence[DomainStatus]) -> None:
         say("There are no domains yet. Locate nodes with: wattshed label NODE rack=r1")
         return
     tree = list(_tree(domains))
-    print_table(("DOMAIN", *_FIGURES, "STATE"), (_row(*branch) for branch in tree), right=_FIGURES)
+    controlled = any(domain.control or domain.steered_watts for domain in domains)
+    figures = (*_FIGURES, "STEERED") if controlled else _FIGURES
+    rows = (_row(lines, domain, controlled) for lines, domain in tree)
+    print_table(("DOMAIN", *figures, "STATE"), rows, right=figures)
     if holds := [hold for _, domain in tree for hold in domain.holds]:
         say()
         print_table(("HELD", "KIND", "ID", "BY", "WHEN", "REASON"), map(_hold_row, holds))
+    if caps := [cap for _, domain in tree for cap in domain.timed_caps]:
+        say()
+        print_table(("CAPPED", "TO", "ID", "BY", "WHEN", "REASON"), map(_hold_row, caps))
     for _, domain in tree:
         if domain.drain and domain.drain.remaining:
             say()
             left = counted(domain.drain.remaining, "replica")
             say(Styled(domain.domain, "strong"), f": {left} still to leave")
-            _print_moves(domain.drain, _NEXT_STEP)
+            print_moves(domain.drain, _NEXT_STEP)
 
 
-def print_preview(preview: HoldPreview) -> None:
-    say(
-        Styled(preview.domain, "strong"),
-        f": would close {counted(preview.nodes, 'node')}, ",
-        f"where {counted(preview.replicas, 'replica')} would ",
-        "have to move" if preview.drain else "stay",
-    )
-    if preview.drain:
-        _print_moves(preview.drain, _FIRST_STEP)
-
-
-def word_period(hold: Hold | HoldStatus) -> str:
+def word_period(hold: Hold | TimedCap | HoldStatus) -> str:
     ends = {"from": hold.start, "until": hold.end}
-    return " ".join(f"{word} {_local(time)}" for word, time in ends.items() if time)
+    words = " ".join(f"{word} {_local(time)}" for word, time in ends.items() if time)
+    if isinstance(hold, HoldStatus) and hold.start and hold.lead_seconds:
+        words += f", moving from {_local(hold.start - timedelta(seconds=hold.lead_seconds))}"
+    return words
+
+
+def word_kind(hold: HoldStatus) -> str:
+    if hold.feed_out:
+        return "feed out, drain" if hold.drain else "feed out"
+    return "drain" if hold.drain else "hold"
+
+
+def word_level(cap: TimedCap | HoldStatus) -> str:
+    return f"{cap.percent:g}%" if cap.watts is None else format_watts(parse_watts(cap.watts))
 
 
 def _tree(domains: Sequence[DomainStatus]) -> Iterator[tuple[str, DomainStatus]]:
@@ -75,7 +77,8 @@ def _tree(domains: Sequence[DomainStatus]) -> Iterator[tuple[str, DomainStatus]]
         yield from below(root, "")
 
 
-def _row(lines: str, domain: DomainStatus) -> list[Cell]:
+def _row(lines: str, domain: DomainStatus, controlled: bool) -> list[Cell]:
+    steered = domain.steered_watts if domain.control else domain.steered_watts or None
     return [
         lines + domain.domain,
         domain.nodes,
@@ -84,6 +87,7 @@ def _row(lines: str, domain: DomainStatus) -> list[Cell]:
         _watts(domain.excess_watts or None),
         _watts(domain.limit_watts),
         _watts(domain.headroom_watts),
+        *([_watts(steered)] if controlled else []),
         _state(domain),
     ]
 
@@ -93,24 +97,32 @@ def _watts(watts: float | None) -> str | None:
 
 
 def _state(domain: DomainStatus) -> Styled:
+    now = datetime.now(UTC)
+    feed_out = any(hold.feed_out and hold.has_begun(now) for hold in domain.holds)
     closed = domain.drain.state if domain.drain else "held" if domain.held else None
+    over = domain.over or domain.over_watts > 0
+    by_how_much = f"{format_watts(domain.over_watts)} " if domain.over_watts else ""
     words = [
-        "over its limit" if domain.over else None,
+        f"{by_how_much}over its limit" if over else None,
         "drain blocked" if closed == "blocked" else closed,
+        "feed out" if feed_out else None,
+        "timed cap" if any(cap.has_begun(now) for cap in domain.timed_caps) else None,
         "stale reading" if domain.stale else None,
     ]
     text = ", ".join(filter(None, words))
+    control = ", controlled" if domain.control else ""
     if not text:
-        return Styled("open", "faint")
-    return Styled(text, "bad" if domain.over or closed == "blocked" else "notable")
+        return Styled(f"open{control}", "faint")
+    return Styled(text + control, "bad" if over or closed == "blocked" else "notable")
 
 
 def _hold_row(hold: HoldStatus) -> list[Cell]:
     when = word_period(hold) or f"since {_local(hold.created)}"
-    return [hold.domain, "drain" if hold.drain else "hold", hold.id, hold.who, when, hold.reason]
+    kind = word_level(hold) if hold.is_cap else word_kind(hold)
+    return [hold.domain, kind, hold.id, hold.who, when, hold.reason]
 
 
-def _print_moves(drain: Drain, steps: dict[str, str]) -> None:
+def print_moves(drain: Drain, steps: dict[str, str]) -> None:
     if drain.moves:
         rows = (row for move in drain.moves for row in _move_rows(move, steps[move.state]))
         print_table(("WORKLOAD", "REPLICA", "MOVE", "TO", "NEXT"), rows, indent=2)

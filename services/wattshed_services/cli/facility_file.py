@@ -13,7 +13,7 @@ from wattshed.units import check_decimal_point, parse_watts
 def as_document(facility: Facility) -> dict[str, Any]:
     """Defaults are written too, so that the file shows the whole policy."""
     fields = {f.encode_name: getattr(facility, f.name) for f in msgspec.structs.fields(facility)}
-    last = {key: fields.pop(key) for key in ("budgets", "holds")}
+    last = {key: fields.pop(key) for key in ("budgets", "holds", "timed_caps")}
     return {"facility": _readable("", msgspec.json.decode(msgspec.json.encode(fields | last)))}
 
 
@@ -26,6 +26,8 @@ def as_yaml(facility: Facility, *, unicode: bool) -> str:
 def _readable(key: str, value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _readable(name, item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_readable(key, item) for item in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if key.endswith("watts"):

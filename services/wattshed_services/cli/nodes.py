@@ -1,12 +1,12 @@
 """`wattshed nodes`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 from typer import Argument, Option
 
-from wattshed.messages import NodeListing, NodeRef, NodeStatus
+from wattshed.messages import CardStatus, NodeListing, NodeRef, NodeStatus
 from wattshed.names import HIERARCHY, in_natural_order
 from wattshed.units import format_bytes, format_milli, format_watts, parse_milli
 from wattshed_services.cli.groups import listing_group
@@ -54,6 +54,23 @@ def _print_nodes(nodes: Sequence[NodeStatus]) -> None:
     headers = ("NAME", "STATE", "LOCATION", "PDU", *_FIGURES, "GPUS")
     ordered = sorted(nodes, key=lambda node: in_natural_order(node.name))
     print_table(headers, map(_row, ordered), right=_FIGURES)
+    if limited := [row for node in ordered for row in _limit_rows(node)]:
+        say()
+        figures = ("POWER LIMIT", "DRAW")
+        print_table(("NODE", *figures, "LIMITED BY", "CARDS"), limited, right=figures)
+
+
+def _limit_rows(node: NodeStatus) -> Iterator[list[Cell]]:
+    """A node's controlled cards. Those with one limit, set by one cap, share a line."""
+    alike: dict[tuple[float, str | None], list[CardStatus]] = {}
+    for card in node.gpus:
+        if card.limit_watts is not None:
+            alike.setdefault((card.limit_watts, card.limited_by), []).append(card)
+    for (limit_watts, limited_by), cards in alike.items():
+        draws = sorted(card.watts for card in cards if card.watts is not None)
+        span = " to ".join(dict.fromkeys(map(format_watts, draws[:1] + draws[-1:])))
+        ids = " ".join(card.id for card in cards)
+        yield [node.name, format_watts(limit_watts), span, limited_by, ids]
 
 
 def _row(node: NodeStatus) -> list[Cell]:

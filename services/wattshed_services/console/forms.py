@@ -15,7 +15,7 @@ from wattshed._input.strict import convert
 from wattshed.messages import HoldRef, Labels
 from wattshed.messages._base import checked
 from wattshed.names import LOCATION
-from wattshed.units import parse_seconds
+from wattshed.units import counted, parse_seconds
 from wattshed_services.console.access import Access
 from wattshed_services.console.cell import Cell
 from wattshed_services.console.rendering import render
@@ -50,7 +50,12 @@ async def _release(cell: Cell, form: Form) -> Response:
         receipt = await client.lift(ref.domain, ref.id)
     if not receipt.holds:
         raise InvalidRequest(f"{ref.domain} has no {'such hold' if ref.id else 'hold of its own'}")
-    text = f"Released a hold on {ref.domain}" if ref.id else f"Released {ref.domain}"
+    caps = sum(hold.is_cap for hold in receipt.holds)
+    if ref.id:
+        text = f"Released a {'timed cap' if caps else 'hold'} on {ref.domain}"
+    else:
+        lifted = f", and lifted {counted(caps, 'timed cap')}" if caps else ""
+        text = f"Released {ref.domain}{lifted}"
     if any(hold.source == "file" for hold in receipt.holds):
         text += "; applying the same file again brings its holds back"
     return _receipt(text, receipt)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from wattshed import DomainStatus
@@ -95,6 +96,7 @@ def only(places: Sequence[Place], tiles: Collection[str]) -> Iterator[Place]:
 
 
 def flags_of(domain: DomainStatus) -> list[Flag]:
+    now = datetime.now(UTC)
     flags = [Flag("over limit", "bad")] if domain.over else []
     if domain.drain and domain.drain.state == "blocked":
         flags.append(Flag("drain blocked", "bad"))
@@ -102,8 +104,14 @@ def flags_of(domain: DomainStatus) -> list[Flag]:
         flags.append(Flag(domain.drain.state, "held"))
     elif domain.held:
         flags.append(Flag("held", "held"))
-    elif domain.holds:
+    elif any(not (hold.feed_out and hold.has_begun(now)) for hold in domain.holds):
         flags.append(Flag("hold to come", "plain"))
+    if any(hold.feed_out and hold.has_begun(now) for hold in domain.holds):
+        flags.append(Flag("feed out", "stale"))
+    if any(cap.has_begun(now) for cap in domain.timed_caps):
+        flags.append(Flag("timed cap", "stale"))
+    elif domain.timed_caps:
+        flags.append(Flag("cap to come", "plain"))
     if domain.stale:
         flags.append(Flag("stale meter", "stale"))
     return flags
@@ -118,7 +126,7 @@ def needing_attention(domains: Sequence[DomainStatus]) -> list[DomainStatus]:
             domain.over,
             domain.drain is not None and domain.drain.state == "blocked",
             domain.domain in stale,
-            bool(domain.holds),
+            bool(domain.holds or domain.timed_caps),
         )
         return troubles.index(True) if any(troubles) else None
 

@@ -2,19 +2,21 @@
 
 import uuid
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 import msgspec
 from msgspec.structs import replace
 
 from wattshed import limits
 from wattshed.errors import InvalidRequest
-from wattshed.messages import Budget, Caps, Facility, Hold, HoldRef, HoldStatus, Labels
+from wattshed.messages import Budget, Caps, Facility, Hold, HoldRef, HoldStatus, Labels, TimedCap
 from wattshed_services.facility.differences import Summary, between, summarise
-from wattshed_services.store.facility import Change, FacilityState, stored_hold
+from wattshed_services.store.facility import Change, FacilityState, by_domain, stored_hold
 
 _NO_CHANGES = Summary(changes=())
+_ANY_TIME = datetime.fromtimestamp(0, UTC)
 
 
 @dataclass(frozen=True)
@@ -44,12 +46,18 @@ class Draft:
     def apply(self, facility: Facility) -> Outcome:
         fields = {name: getattr(facility, name) for name in Facility.__struct_fields__}
         fields["holds"] = tuple(hold for hold in facility.holds if not self._has_ended(hold))
+        fields["timed_caps"] = tuple(c for c in facility.timed_caps if not self._has_ended(c))
+        self._check_budgets_stay(facility)
         change = self._state.applying(Facility(**fields), self._now, self._traceparent)
         return self._outcome(self._keeping_same_holds(change))
 
     def export(self) -> Facility:
-        holds = (_as_written(hold) for hold in self._state.holds.values() if hold.source == "file")
-        return replace(self._state.settings, holds=tuple(holds))
+        written = [_as_written(h) for h in self._state.holds.values() if h.source == "file"]
+        return replace(
+            self._state.settings,
+            holds=tuple(hold for hold in written if isinstance(hold, Hold)),
+            timed_caps=tuple(cap for cap in written if isinstance(cap, TimedCap)),
+        )
 
     def cap(self, request: Caps) -> Outcome:
         budgets = dict(self._state.settings.budgets)
@@ -60,26 +68,22 @@ class Draft:
 
     def hold(self, hold: Hold) -> Outcome:
         hold_id = hold.id or uuid.uuid4().hex[:12]
-        if before := self._state.holds.get(hold_id):
-            if before != stored_hold(hold, hold_id, "operator", before.created, before.traceparent):
-                raise InvalidRequest(
-                    f"id: {hold_id!r} is another hold, on {before.domain}; "
-                    "release that first, or use a new id",
-                    "conflict",
-                )
-            return Outcome(None, Summary((before,)))
-        if self._has_ended(hold):
-            raise InvalidRequest("until: has passed, so nothing would be held; give a later time")
-        made = stored_hold(hold, hold_id, "operator", self._now, self._traceparent)
-        return self._outcome(replace(self._nothing, held=(made,)))
+        first, *others = by_domain(hold)
+        return self._add({hold_id: first} | {_id_on(h.domain, hold_id): h for h in others})
+
+    def timed_cap(self, cap: TimedCap) -> Outcome:
+        cap.check_budget(self._state.settings.budgets)
+        return self._add({cap.id or uuid.uuid4().hex[:12]: cap})
 
     def lift(self, ref: HoldRef) -> Outcome:
         holds = self._state.holds
-        if ref.id in holds and holds[ref.id].domain != ref.domain:
+        on_domain = [hold for hold in holds.values() if hold.domain == ref.domain]
+        ids = (ref.id, _id_on(ref.domain, ref.id or ""))
+        named = [hold for hold in on_domain if ref.id is None or hold.id in ids]
+        if not named and ref.id in holds:
             raise InvalidRequest(
                 f"id: the hold {ref.id!r} is on {holds[ref.id].domain}; name that domain"
             )
-        named = (h for h in holds.values() if h.domain == ref.domain and ref.id in (None, h.id))
         lifted = (h.id for h in named if not (ref.active and h.start and h.start > self._now))
         return self._outcome(replace(self._nothing, lifted=tuple(lifted)))
 
@@ -95,8 +99,42 @@ class Draft:
                 changed[node] = new
         return self._outcome(replace(self._nothing, labels=changed))
 
-    def _has_ended(self, hold: Hold | HoldStatus) -> bool:
+    def _has_ended(self, hold: Hold | TimedCap | HoldStatus) -> bool:
         return hold.end is not None and hold.end <= self._now
+
+    def _add(self, asked: Mapping[str, Hold | TimedCap]) -> Outcome:
+        """Store an operator's holds or caps by id, but for those that an earlier attempt stored."""
+        made, standing = [], []
+        for hold_id, hold in asked.items():
+            stored = stored_hold(hold, hold_id, "operator", self._now, self._traceparent)
+            if (before := self._state.holds.get(hold_id)) is None:
+                made.append(stored)
+            elif _meaning(before) == _meaning(stored):
+                standing.append(before)
+            else:
+                raise InvalidRequest(
+                    f"id: {hold_id!r} is another {'timed cap' if before.is_cap else 'hold'}, "
+                    f"on {before.domain}; release that first, or use a new id",
+                    "conflict",
+                )
+        if not made:
+            return Outcome(None, Summary(tuple(standing)))
+        if self._has_ended(made[0]):
+            verb = "capped" if made[0].is_cap else "held"
+            raise InvalidRequest(
+                f"until: has passed, so nothing would be {verb}; give a later time"
+            )
+        return self._outcome(replace(self._nothing, held=tuple(made)))
+
+    def _check_budgets_stay(self, facility: Facility) -> None:
+        """Without its budget, an operator's cap in percent would silently stop counting."""
+        for cap in self._state.holds.values():
+            if cap.percent and cap.source != "file" and cap.domain not in facility.budgets:
+                raise InvalidRequest(
+                    f"budgets: {cap.domain} is left out, but its timed cap {cap.id!r} is "
+                    f"{cap.percent:g}% of that budget; keep the budget, or release the cap first",
+                    "conflict",
+                )
 
     def _keeping_same_holds(self, change: Change) -> Change:
         """A hold that is only spelled another way, as an export spells it, stays as it is."""
@@ -129,15 +167,28 @@ class Draft:
         for domain, count in Counter(hold.domain for hold in after.holds.values()).most_common(1):
             if count > limits.HOLDS_ON_A_DOMAIN:
                 raise InvalidRequest(
-                    f"{domain} would have over {limits.HOLDS_ON_A_DOMAIN} holds; release some",
+                    f"{domain} would have over {limits.HOLDS_ON_A_DOMAIN} holds and timed caps; "
+                    "release some",
                     "too_large",
                 )
 
 
-def _as_written(hold: HoldStatus) -> Hold:
-    return Hold(**{name: getattr(hold, name) for name in Hold.__struct_fields__})
+def _id_on(domain: str, hold_id: str) -> str:
+    """The id under which a hold on several domains is stored on each but its first."""
+    return f"{hold_id}@{domain}"
+
+
+def _as_written(hold: HoldStatus) -> Hold | TimedCap:
+    common = {name: getattr(hold, name) for name in ("domain", "reason", "who", "start", "end")}
+    if hold.is_cap:
+        return TimedCap(**common, id=hold.id, watts=hold.watts, percent=hold.percent)
+    lead = hold.lead_seconds or None
+    return Hold(**common, id=hold.id, drain=hold.drain, feed_out=hold.feed_out, lead=lead)
 
 
 def _meaning(hold: HoldStatus) -> bytes:
-    """MessagePack writes a time the same in every time zone."""
-    return msgspec.msgpack.encode(replace(_as_written(hold), id=None))
+    """MessagePack writes a time the same in every time zone, but 80 unlike 80.0."""
+    bare = replace(hold, id="", created=_ANY_TIME, traceparent=None)
+    bare.lead_seconds = float(hold.lead_seconds)
+    bare.watts, bare.percent = float(hold.watts or 0), float(hold.percent or 0)
+    return msgspec.msgpack.encode(bare)

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -32,8 +32,8 @@ def summarise(state: FacilityState, change: Change) -> Summary:
     lifted = [state.holds[i] for i in change.lifted if i in state.holds and i not in expired]
     found = [
         *(between(state.settings, change.settings) if change.settings else ()),
-        *(Difference("removed", "hold", hold.domain, before=hold) for hold in lifted),
-        *(Difference("added", "hold", hold.domain, after=hold) for hold in change.held),
+        *(Difference("removed", _kind(hold), hold.domain, before=hold) for hold in lifted),
+        *(Difference("added", _kind(hold), hold.domain, after=hold) for hold in change.held),
     ]
     found.sort(key=lambda difference: _ACTIONS.index(difference.action))
     holds = (*change.held, *lifted)
@@ -62,6 +62,10 @@ def between(before: Facility, after: Facility) -> Iterator[Difference]:
         old, new = before.budgets.get(domain), after.budgets.get(domain)
         action: Any = "removed" if new is None else "added" if old is None else "changed"
         yield Difference(action, "budget", domain, old, new)
+
+
+def _kind(hold: HoldStatus) -> Literal["hold", "timed_cap"]:
+    return "timed_cap" if hold.is_cap else "hold"
 
 
 def _same(name: str, old: Any, new: Any) -> bool:

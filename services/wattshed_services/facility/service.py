@@ -25,9 +25,10 @@ from wattshed.messages import (
     HoldRef,
     Labels,
     Receipt,
+    TimedCap,
 )
 from wattshed.subjects import Route
-from wattshed.units import counted
+from wattshed.units import counted, format_watts, parse_watts
 from wattshed_services.facility.changes import Draft, Outcome
 from wattshed_services.facility.history import StateWithHistory
 from wattshed_services.facility.revisions import Revisions
@@ -39,7 +40,8 @@ from wattshed_services.store.scrub import SCRUB_SECONDS
 
 log = get_logger(__name__)
 
-Request = TypeVar("Request", bound=Facility | Caps | Hold | HoldRef | Labels)
+AnyRequest = Facility | Caps | Hold | TimedCap | HoldRef | Labels
+Request = TypeVar("Request", bound=AnyRequest)
 
 # A client's attempt waits 2.5 s, and should hear "stored" before it gives up.
 _ANSWER_SECONDS = 2.0
@@ -69,6 +71,7 @@ class FacilityService:
             self._bus.serve(subjects.EXPORT, self._export, queue="facility"),
             self._serving(subjects.CAP, Draft.cap),
             self._serving(subjects.HOLD, Draft.hold),
+            self._serving(subjects.TIMED_CAP, Draft.timed_cap),
             self._serving(subjects.LIFT, Draft.lift),
             self._serving(subjects.LABEL, Draft.label),
         ):
@@ -152,19 +155,23 @@ class FacilityService:
         return () if isinstance(error, Unanswered) else (error.message,)
 
 
-def _event(request: Facility | Caps | Hold | HoldRef | Labels) -> Event:
+def _event(request: AnyRequest) -> Event:
     domain: str | None = None
     match request:
-        case Facility(budgets=budgets, holds=holds):
+        case Facility(budgets=budgets, holds=holds, timed_caps=timed_caps):
             kind, message = "applied", f"applied; budgets: {len(budgets)}, holds: {len(holds)}"
+            message += f", timed caps: {len(timed_caps)}" if timed_caps else ""
         case Caps(caps=caps):
             kind, message = "applied", f"set the caps of {counted(len(caps), 'domain')}"
         case Hold(domain=domain, drain=drain, who=who, reason=reason):
             kind = "held"
-            message = f"{'a drain of' if drain else 'a hold on'} {domain}"
-            message += (f" by {who}" if who else "") + (f": {reason}" if reason else "")
+            what = "a drain of" if drain else "an outage of" if request.feed_out else "a hold on"
+            message = f"{what} {', '.join(request.domains)}{_credit(who, reason)}"
+        case TimedCap(domain=domain, watts=watts, percent=percent, who=who, reason=reason):
+            level = f"{percent:g}%" if watts is None else format_watts(parse_watts(watts))
+            kind, message = "capped", f"a timed cap of {level} on {domain}{_credit(who, reason)}"
         case HoldRef(domain=domain, id=hold_id, active=active):
-            kind, every = "released", "every active hold" if active else "every hold"
+            kind, every = "released", f"every {'active ' if active else ''}hold and timed cap"
             message = f"lifted {f'the hold {hold_id}' if hold_id else every} on {domain}"
         case Labels(nodes=nodes):
             kind, message = "labelled", f"set the labels of {len(nodes):,} nodes"
@@ -178,3 +185,7 @@ def _event(request: Facility | Caps | Hold | HoldRef | Labels) -> Event:
         domain=domain,
         trace_id=traces.current_trace_id(),
     )
+
+
+def _credit(who: str, reason: str) -> str:
+    return (f" by {who}" if who else "") + (f": {reason}" if reason else "")

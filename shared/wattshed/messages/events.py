@@ -15,7 +15,9 @@ class Event(Report):
       and soon after one `workload.changed` that only `repeats` them
     - `node.joined`, `.changed`, `.lost`, `.back`, `.removed`, `.conflict`, with `node:NAME`
     - `meter.stale`, `.fresh`, `.removed`, with the `domain` and the `meter`
-    - `facility.applied`, `.held`, `.released`, `.labelled`
+    - `facility.applied`, `.held`, `.capped`, `.released`, `.labelled`, when the change is stored
+    - `hold.started`, `.ended`, and `cap.started`, `.ended` for a timed cap, with the `domain`
+    - `limits.ignored` when a host does not set its power limits, and `.obeyed` when it does again
     - `cell.resumed`
     - `beat`, which only repeats the last `number`
 

@@ -1,5 +1,6 @@
 """What operators set: policy, budgets, holds and labels."""
 
+from collections.abc import Container
 from datetime import datetime
 from typing import Any, Literal
 
@@ -111,6 +112,13 @@ class TimedCap(Request):
                 f"percent: {self.percent:g} is outside 1 to 100; write a cut by a fifth as 80"
             )
 
+    def check_budget(self, budgets: Container[str]) -> None:
+        if self.percent is not None and self.domain not in budgets:
+            raise InvalidRequest(
+                f"percent: {self.domain} has no budget to take a part of; "
+                "give watts, or set its cap_watts first"
+            )
+
 
 def _check_window(asked: Hold | TimedCap) -> None:
     asked.domain = checked("domain", clean_domain, asked.domain)
@@ -177,6 +185,8 @@ class Facility(Request):
             if budgets.setdefault(domain, budget) is not budget:
                 raise InvalidRequest(f"budgets: {domain} is given twice; keep one")
         self.budgets = budgets
+        for cap in self.timed_caps:
+            checked("timed_caps", cap.check_budget, budgets)
 
 
 class Apply(Facility, kw_only=True):
@@ -207,7 +217,7 @@ class Caps(Request):
 
 
 class Export(Request):
-    """Asks for the policy, the budgets and the holds that a file made."""
+    """Asks for the policy, the budgets, and the holds and timed caps that a file made."""
 
 
 class Exported(Report):
@@ -218,9 +228,10 @@ class Exported(Report):
 
 
 class HoldRef(Request):
-    """The holds on a domain, or just the one with `id`. `active` spares those still to come.
+    """The holds and timed caps on a domain, or just the one with `id`.
 
-    A repeat with the same `request_id` gets the first one's receipt, and lifts no newer hold.
+    `active` spares those still to come. A repeat with the same `request_id` gets the first one's
+    receipt, and lifts no newer hold.
     """
 
     domain: str
@@ -271,6 +282,9 @@ class HoldStatus(Report):
     @property
     def is_cap(self) -> bool:
         return self.watts is not None or self.percent is not None
+
+    def has_begun(self, now: datetime) -> bool:
+        return self.start is None or self.start <= now
 
 
 class Difference(Report):

@@ -153,7 +153,7 @@ class Drain(Report):
 
 
 class FeedLoad(Report):
-    """What a PDU would carry while another feed is out, at the least that its cards can be set to."""
+    """What a PDU would carry while another feed is out, at the least that cards can be set to."""
 
     domain: str
     counted_watts: float
