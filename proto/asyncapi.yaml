@@ -124,6 +124,22 @@ channels:
     messages:
       Listing:
         $ref: '#/components/messages/Listing'
+  workload_queue:
+    address: '{prefix}.v1.workload.queue'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      QueueListing:
+        $ref: '#/components/messages/QueueListing'
+  team_list:
+    address: '{prefix}.v1.team.list'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      Listing:
+        $ref: '#/components/messages/Listing'
   inventory:
     address: '{prefix}.v1.inventory.{node}'
     parameters:
@@ -202,6 +218,26 @@ channels:
     messages:
       MeterRef:
         $ref: '#/components/messages/MeterRef'
+  limits:
+    address: '{prefix}.v1.limits.{node}'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+      node:
+        $ref: '#/components/parameters/node'
+    messages:
+      Limits:
+        $ref: '#/components/messages/Limits'
+  cards:
+    address: '{prefix}.v1.cards.{node}'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+      node:
+        $ref: '#/components/parameters/node'
+    messages:
+      CardReport:
+        $ref: '#/components/messages/CardReport'
   facility_apply:
     address: '{prefix}.v1.facility.apply'
     parameters:
@@ -242,6 +278,14 @@ channels:
     messages:
       Hold:
         $ref: '#/components/messages/Hold'
+  facility_timed_cap:
+    address: '{prefix}.v1.facility.timed_cap'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      TimedCap:
+        $ref: '#/components/messages/TimedCap'
   facility_release:
     address: '{prefix}.v1.facility.release'
     parameters:
@@ -266,6 +310,14 @@ channels:
     messages:
       Hold:
         $ref: '#/components/messages/Hold'
+  facility_preview_cap:
+    address: '{prefix}.v1.facility.preview_cap'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      TimedCap:
+        $ref: '#/components/messages/TimedCap'
   facility_list:
     address: '{prefix}.v1.facility.list'
     parameters:
@@ -320,6 +372,8 @@ channels:
         $ref: '#/components/messages/DecisionPage'
       EventPage:
         $ref: '#/components/messages/EventPage'
+      TeamStatusPage:
+        $ref: '#/components/messages/TeamStatusPage'
       NodeStatusPage:
         $ref: '#/components/messages/NodeStatusPage'
       Removed:
@@ -336,6 +390,8 @@ channels:
         $ref: '#/components/messages/Exported'
       HoldPreview:
         $ref: '#/components/messages/HoldPreview'
+      CapPreview:
+        $ref: '#/components/messages/CapPreview'
       DomainStatusPage:
         $ref: '#/components/messages/DomainStatusPage'
       Resumed:
@@ -525,6 +581,32 @@ operations:
       messages:
       - $ref: '#/channels/inbox/messages/EventPage'
       - $ref: '#/channels/inbox/messages/ErrorReply'
+  workload_queue:
+    action: receive
+    summary: List the line, in order.
+    channel:
+      $ref: '#/channels/workload_queue'
+    tags:
+    - name: allocator
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/DecisionPage'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  team_list:
+    action: receive
+    summary: List teams, with their use.
+    channel:
+      $ref: '#/channels/team_list'
+    tags:
+    - name: allocator
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/TeamStatusPage'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
   inventory:
     action: receive
     summary: A node's inventory and heartbeat.
@@ -628,6 +710,18 @@ operations:
       messages:
       - $ref: '#/channels/inbox/messages/Removed'
       - $ref: '#/channels/inbox/messages/ErrorReply'
+  limits:
+    action: send
+    summary: Sets a node's power limits.
+    channel:
+      $ref: '#/channels/limits'
+  cards:
+    action: receive
+    summary: A node's power limits, as read back.
+    channel:
+      $ref: '#/channels/cards'
+    tags:
+    - name: allocator
   facility_apply:
     action: receive
     summary: Set policy and budgets.
@@ -693,6 +787,19 @@ operations:
       messages:
       - $ref: '#/channels/inbox/messages/Receipt'
       - $ref: '#/channels/inbox/messages/ErrorReply'
+  facility_timed_cap:
+    action: receive
+    summary: Lower a cap a while.
+    channel:
+      $ref: '#/channels/facility_timed_cap'
+    tags:
+    - name: facility
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Receipt'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
   facility_release:
     action: receive
     summary: Lift a domain's holds.
@@ -731,6 +838,19 @@ operations:
         $ref: '#/channels/inbox'
       messages:
       - $ref: '#/channels/inbox/messages/HoldPreview'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  facility_preview_cap:
+    action: receive
+    summary: What a timed cap would do.
+    channel:
+      $ref: '#/channels/facility_preview_cap'
+    tags:
+    - name: allocator
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/CapPreview'
       - $ref: '#/channels/inbox/messages/ErrorReply'
   facility_list:
     action: receive
@@ -1091,6 +1211,42 @@ components:
                 nodes: 3
                 message: 'rack r2 is held: cooling'
             trace_id: 0af7651916cd43dd8448eb211c80319c
+    QueueListing:
+      name: QueueListing
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/QueueListing'
+      examples:
+      - payload: {}
+      - payload:
+          team: research
+          limit: 100
+    TeamStatusPage:
+      name: TeamStatusPage
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/TeamStatusPage'
+      examples:
+      - payload:
+          items:
+          - name: research
+            used:
+              gpus: 24
+              watts: 16800
+              gpus_by_model:
+                H100: 24
+            guarantee:
+              gpus: 16
+              watts: 12kW
+            limit:
+              gpus: 48
+            weight: 2
+            borrowing: true
+            waiting: 3
+            share: 0.8
+            fair_share: 0.5
     Inventory:
       name: Inventory
       traits:
@@ -1112,6 +1268,16 @@ components:
               model: NVIDIA L4
               memory_bytes: 25769803776
               limit_watts: 72
+      - payload:
+          node: gpu2
+          agents:
+          - id: gpu2
+            gpus:
+            - id: GPU-0
+              limit_watts: 300
+              limit_range_watts:
+              - 100
+              - 300
     RollCall:
       name: RollCall
       traits:
@@ -1254,6 +1420,32 @@ components:
       - payload:
           domain: node:n1
           meter: push
+    Limits:
+      name: Limits
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Limits'
+      examples:
+      - payload:
+          node: gpu2
+          revision: 17
+          limits:
+            GPU-0: 180
+    CardReport:
+      name: CardReport
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/CardReport'
+      examples:
+      - payload:
+          node: gpu2
+          revision: 17
+          cards:
+          - id: GPU-0
+            limit_watts: 180
+            watts: 176.5
     Apply:
       name: Apply
       traits:
@@ -1361,6 +1553,33 @@ components:
           drain: true
           from: '2030-05-01T22:00:00Z'
           until: '2030-05-02T02:00:00Z'
+      - payload:
+          domain: pdu:r1b
+          also:
+          - pdu:r2b
+          feed_out: true
+      - payload:
+          domain: rack:r3
+          drain: true
+          from: '2030-05-01T22:00:00Z'
+          lead: 30m
+    TimedCap:
+      name: TimedCap
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/TimedCap'
+      examples:
+      - payload:
+          domain: rack:r1
+          watts: 12kW
+          reason: failed chiller
+          id: chiller-1
+      - payload:
+          domain: rack:r2
+          percent: 80
+          from: '2030-05-01T16:00:00Z'
+          until: '2030-05-01T19:00:00Z'
     HoldRef:
       name: HoldRef
       traits:
@@ -1407,6 +1626,35 @@ components:
               state: replacing
               to:
               - n7
+      - payload:
+          domain: pdu:r1b
+          nodes: 0
+          replicas: 0
+          feeds:
+          - domain: pdu:r1a
+            counted_watts: 9000
+            limit_watts: 10800
+            over: false
+    CapPreview:
+      name: CapPreview
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/CapPreview'
+      examples:
+      - payload:
+          domain: rack:r1
+          limit_watts: 10800
+          now_watts: 13500
+          floor_watts: 11100
+          shed_watts: 9700
+          minimum_watts: 9700
+          over_watts: 0
+          victims:
+          - workload: sweep
+            replica: 7c1e04b9a2d3-0
+            priority: -1
+            watts: 1400
     DomainStatusPage:
       name: DomainStatusPage
       traits:
@@ -1653,6 +1901,37 @@ components:
         keep_replicas:
           type: boolean
           default: false
+        queue:
+          type: boolean
+          default: false
+        priority:
+          type: integer
+          default: 0
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        user:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        time_limit:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        preemptible:
+          type: boolean
+          default: false
+        min_gpu_watts:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
       required:
       - name
       additionalProperties: false
@@ -1744,7 +2023,12 @@ components:
 
         that is due has no place yet. A `partial` decision lists only the replicas that have changed,
 
-        and the ids of those that are `gone`. `released` marks the last that is told of a workload.'
+        and the ids of those that are `gone`. `released` marks the last that is told of a workload.
+
+
+        A workload that is `waiting` with no replica is not `accepted`, and its `rejections` say why it
+
+        cannot start now. At its `deadline` it is asked to stop, and is `timed_out`.'
       type: object
       properties:
         workload:
@@ -1816,6 +2100,24 @@ components:
         released:
           type: boolean
           default: false
+        waiting:
+          anyOf:
+          - $ref: '#/components/schemas/Waiting'
+          - type: 'null'
+          default: null
+        deadline:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        timed_out:
+          type: boolean
+          default: false
+        preempted_by:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
       required:
       - workload
       - uid
@@ -1825,7 +2127,9 @@ components:
       description: '`degraded`: a card of it is unhealthy or gone, or a node of it is lost.
 
 
-        An `outdated` replica has a spec from before an update, and is to be replaced.'
+        An `outdated` replica has a spec from before an update, and is to be replaced. One that was
+
+        `preempted_by` another workload is asked to stop, and then waits again.'
       type: object
       properties:
         id:
@@ -1856,6 +2160,11 @@ components:
         outdated:
           type: boolean
           default: false
+        preempted_by:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
       required:
       - id
       - state
@@ -1924,7 +2233,10 @@ components:
       - agent
     GrantedCard:
       title: GrantedCard
-      description: '`share` is a decimal string, and `memory_bytes` that share of the card''s memory.'
+      description: '`share` is a decimal string, and `memory_bytes` that share of the card''s memory.
+
+
+        A controlled card has its present `limit_watts`, and is `limited_by` the cap of that domain.'
       type: object
       properties:
         id:
@@ -1938,6 +2250,16 @@ components:
         memory_bytes:
           anyOf:
           - type: integer
+          - type: 'null'
+          default: null
+        limit_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        limited_by:
+          anyOf:
+          - type: string
           - type: 'null'
           default: null
       required:
@@ -1978,6 +2300,39 @@ components:
       - domain
       - nodes
       - message
+    Waiting:
+      title: Waiting
+      description: 'So many `replicas` are in the line, whose first `position` is 1.
+
+
+        `expected_start` follows from time limits, and is null where those do not say. Room is being
+
+        kept for a workload that is `reserved`. `victims` have been asked to stop for it.'
+      type: object
+      properties:
+        position:
+          type: integer
+        since:
+          type: string
+        expected_start:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        replicas:
+          type: integer
+          default: 1
+        reserved:
+          type: boolean
+          default: false
+        victims:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - position
+      - since
     Adoption:
       title: Adoption
       description: 'A workload that already runs: one shard by `node` and `gpus`, or many by `replicas`.
@@ -2045,6 +2400,16 @@ components:
         spec:
           anyOf:
           - $ref: '#/components/schemas/Update'
+          - type: 'null'
+          default: null
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        user:
+          anyOf:
+          - type: string
           - type: 'null'
           default: null
       required:
@@ -2141,11 +2506,12 @@ components:
       additionalProperties: false
     Update:
       title: Update
-      description: 'A placed workload''s whole new spec. Without `replicas` or `owner`, those stay as
-        they are.
+      description: 'A placed workload''s whole new spec.
 
 
-        With a `uid`, it does nothing to a namesake. A repeat with the same `request_id` does nothing.'
+        Without `replicas`, `owner`, `team` or `user`, those stay as they are. With a `uid`, it does
+
+        nothing to a namesake. A repeat with the same `request_id` does nothing.'
       type: object
       properties:
         name:
@@ -2276,6 +2642,37 @@ components:
         keep_replicas:
           type: boolean
           default: false
+        queue:
+          type: boolean
+          default: false
+        priority:
+          type: integer
+          default: 0
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        user:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        time_limit:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        preemptible:
+          type: boolean
+          default: false
+        min_gpu_watts:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
         replicas:
           anyOf:
           - type: integer
@@ -2518,14 +2915,18 @@ components:
     Event:
       title: Event
       description: "`kind` is also the end of the subject, and more kinds may be added.\n\n- `workload.placed`,\
-        \ `.refused`, `.changed`, `.released`, with the `decision`\n- `replica.changed`, with a partial\
+        \ `.refused`, `.changed`, `.released`, with the `decision`\n- `workload.queued`, `.preempted`,\
+        \ `.timed_out`, likewise. A start from the line is `.placed`\n- `replica.changed`, with a partial\
         \ decision as its `change`. A large workload sends these,\n  and soon after one `workload.changed`\
         \ that only `repeats` them\n- `node.joined`, `.changed`, `.lost`, `.back`, `.removed`, `.conflict`,\
         \ with `node:NAME`\n- `meter.stale`, `.fresh`, `.removed`, with the `domain` and the `meter`\n\
-        - `facility.applied`, `.held`, `.released`, `.labelled`\n- `cell.resumed`\n- `beat`, which only\
-        \ repeats the last `number`\n\nAn allocator numbers its events from 1 in each `epoch`, so a listener\
-        \ can tell that it missed\none. Facility's events have neither, nor have those of a paused cell.\
-        \ `ledger` is an id that\nchanges when the cell is restored or wiped."
+        - `facility.applied`, `.held`, `.capped`, `.released`, `.labelled`, when the change is stored\n\
+        - `hold.started`, `.ended`, and `cap.started`, `.ended` for a timed cap, with the `domain`\n-\
+        \ `limits.ignored` when a host does not set its power limits, and `.obeyed` when it does again\n\
+        - `cell.resumed`\n- `beat`, which only repeats the last `number`\n\nAn allocator numbers its events\
+        \ from 1 in each `epoch`, so a listener can tell that it missed\none. Facility's events have neither,\
+        \ nor have those of a paused cell. `ledger` is an id that\nchanges when the cell is restored or\
+        \ wiped."
       type: object
       properties:
         kind:
@@ -2581,6 +2982,134 @@ components:
       required:
       - kind
       - time
+    QueueListing:
+      title: QueueListing
+      description: The line, in order. Later pages shift as it moves.
+      type: object
+      properties:
+        after:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        limit:
+          type: integer
+          default: 1000
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required: []
+      additionalProperties: false
+    TeamStatusPage:
+      title: TeamStatusPage
+      description: '`next` is null on the last page.'
+      type: object
+      properties:
+        items:
+          type: array
+          items:
+            $ref: '#/components/schemas/TeamStatus'
+        next:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - items
+    TeamStatus:
+      title: TeamStatus
+      description: '`share` is the team''s part of all recent use, and `fair_share` its part of all weights.
+
+
+        A team that is not `known` has work from before it was taken out of the facility.'
+      type: object
+      properties:
+        name:
+          type: string
+        used:
+          $ref: '#/components/schemas/TeamUse'
+        guarantee:
+          anyOf:
+          - $ref: '#/components/schemas/Quota'
+          - type: 'null'
+          default: null
+        limit:
+          anyOf:
+          - $ref: '#/components/schemas/Quota'
+          - type: 'null'
+          default: null
+        weight:
+          type: number
+          default: 1
+        max_priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        borrowing:
+          type: boolean
+          default: false
+        waiting:
+          type: integer
+          default: 0
+        share:
+          type: number
+          default: 0
+        fair_share:
+          type: number
+          default: 0
+        known:
+          type: boolean
+          default: true
+      required:
+      - name
+      - used
+    TeamUse:
+      title: TeamUse
+      description: '`gpus` counts a share of a card, or a MIG slice, as that part of one GPU.'
+      type: object
+      properties:
+        gpus:
+          type: number
+          default: 0
+        watts:
+          type: number
+          default: 0
+        gpus_by_model:
+          type: object
+          additionalProperties:
+            type: number
+          default: {}
+      required: []
+    Quota:
+      title: Quota
+      description: '`gpus` is a number, or a number for each of some models. `watts` leaves out nodes''
+        bases.'
+      type: object
+      properties:
+        gpus:
+          anyOf:
+          - type: number
+          - type: object
+            additionalProperties:
+              type: number
+          - type: 'null'
+          default: null
+        watts:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+      required: []
+      additionalProperties: false
     Inventory:
       title: Inventory
       description: 'A node''s devices. Sent again every `HEARTBEAT_SECONDS`, it is also the node''s heartbeat.
@@ -2666,7 +3195,9 @@ components:
         taken by something outside Wattshed; `busy` says that a process is on it. `fault` says why it
         is
 
-        not `healthy`.'
+        not `healthy`. A host that sets power limits gives the `limit_range_watts` that it accepts, and
+
+        `limit_watts` stays the full limit.'
       type: object
       properties:
         id:
@@ -2737,6 +3268,17 @@ components:
         fault:
           anyOf:
           - type: string
+          - type: 'null'
+          default: null
+        limit_range_watts:
+          anyOf:
+          - type: array
+            minItems: 2
+            maxItems: 2
+            prefixItems:
+            - type: number
+            - type: number
+            items: false
           - type: 'null'
           default: null
       required:
@@ -2858,7 +3400,12 @@ components:
       - excess_watts
     CardStatus:
       title: CardStatus
-      description: '`shares` and `free` are decimal strings.'
+      description: '`shares` and `free` are decimal strings.
+
+
+        A controlled card has the highest `limit_watts` that may be in force, the domain whose cap it
+
+        is `limited_by`, and the `watts` that it last drew.'
       type: object
       properties:
         id:
@@ -2887,6 +3434,21 @@ components:
           items:
             type: string
           default: []
+        limit_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        limited_by:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
       required:
       - id
       - agent
@@ -3141,6 +3703,63 @@ components:
       required:
       - domain
       additionalProperties: false
+    Limits:
+      title: Limits
+      description: 'Watts for every controlled card of a node. A slice or partition goes by its `parent`.
+
+
+        It is repeated until confirmed. A host ignores a `revision` that is not above its last.'
+      type: object
+      properties:
+        node:
+          type: string
+        revision:
+          type: integer
+        limits:
+          type: object
+          additionalProperties:
+            type: number
+      required:
+      - node
+      - revision
+      - limits
+    CardReport:
+      title: CardReport
+      description: 'A host sends it after each change and about once a second.
+
+
+        `revision` is that of the last command that it has carried out as far as it could, or 0.'
+      type: object
+      properties:
+        node:
+          type: string
+        revision:
+          type: integer
+        cards:
+          type: array
+          items:
+            $ref: '#/components/schemas/CardPower'
+      required:
+      - node
+      - revision
+      - cards
+    CardPower:
+      title: CardPower
+      description: The limit as it was read back from the card, and its draw where that is known.
+      type: object
+      properties:
+        id:
+          type: string
+        limit_watts:
+          type: number
+        watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+      required:
+      - id
+      - limit_watts
     Apply:
       title: Apply
       description: A facility to apply. A repeat with the same `request_id` gets the first one's receipt.
@@ -3213,6 +3832,37 @@ components:
         declared_floor:
           type: number
           default: 0.1
+        teams:
+          type: object
+          additionalProperties:
+            $ref: '#/components/schemas/Team'
+          default: {}
+        reserve_after:
+          anyOf:
+          - type: number
+          - type: string
+          default: 1h
+        usage_half_life:
+          anyOf:
+          - type: number
+          - type: string
+          default: 7d
+        max_waiting:
+          type: integer
+          default: 200000
+        min_limit:
+          type: number
+          default: 0.5
+        shed_lead:
+          anyOf:
+          - type: number
+          - type: string
+          default: 2m
+        timed_caps:
+          type: array
+          items:
+            $ref: '#/components/schemas/TimedCap'
+          default: []
         request_id:
           anyOf:
           - type: string
@@ -3222,7 +3872,10 @@ components:
       additionalProperties: false
     Budget:
       title: Budget
-      description: '`other_watts` is lasting load that Wattshed does not place: switches, storage.'
+      description: '`other_watts` is lasting load that Wattshed does not place: switches, storage.
+
+
+        With `control`, the cards under this cap are power limited, on the hosts that offer it.'
       type: object
       properties:
         cap_watts:
@@ -3242,6 +3895,9 @@ components:
             - refuse
           - type: 'null'
           default: null
+        control:
+          type: boolean
+          default: false
       required:
       - cap_watts
       additionalProperties: false
@@ -3250,7 +3906,11 @@ components:
       description: 'Stops new placements in a domain; a `drain` also moves what runs there.
 
 
-        A repeat with the same `id` makes no second hold.'
+        A repeat with the same `id` makes no second hold. The domains in `also` are held in the same
+
+        change. A PDU whose `feed_out` is set is dead, which closes only the nodes with no other feed.
+
+        A drain begins to move work `lead` before its start.'
       type: object
       properties:
         domain:
@@ -3261,6 +3921,90 @@ components:
         drain:
           type: boolean
           default: false
+        who:
+          type: string
+          default: ''
+        from:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        also:
+          type: array
+          items:
+            type: string
+          default: []
+        feed_out:
+          type: boolean
+          default: false
+        lead:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - domain
+      additionalProperties: false
+    Team:
+      title: Team
+      description: Past its `guarantee` a team borrows, which only preemptible work may do.
+      type: object
+      properties:
+        guarantee:
+          anyOf:
+          - $ref: '#/components/schemas/Quota'
+          - type: 'null'
+          default: null
+        limit:
+          anyOf:
+          - $ref: '#/components/schemas/Quota'
+          - type: 'null'
+          default: null
+        weight:
+          type: number
+          default: 1
+        max_priority:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+      required: []
+      additionalProperties: false
+    TimedCap:
+      title: TimedCap
+      description: 'Lowers a domain''s cap for a time: to `watts`, or to `percent` of its budget''s cap.
+
+
+        The lowest cap in force counts. A repeat with the same `id` makes no second one.'
+      type: object
+      properties:
+        domain:
+          type: string
+        watts:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        percent:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        reason:
+          type: string
+          default: ''
         who:
           type: string
           default: ''
@@ -3328,7 +4072,10 @@ components:
       - confirmed
     HoldStatus:
       title: HoldStatus
-      description: A stored hold. `source` is `file` where `facility apply` made it.
+      description: 'A stored hold or, with `watts` or `percent`, a timed cap.
+
+
+        `source` is `file` where `facility apply` made it.'
       type: object
       properties:
         id:
@@ -3366,13 +4113,29 @@ components:
           - type: string
           - type: 'null'
           default: null
+        feed_out:
+          type: boolean
+          default: false
+        lead_seconds:
+          type: number
+          default: 0
+        watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        percent:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
       required:
       - id
       - domain
       - created
     Difference:
       title: Difference
-      description: One budget or hold, by its domain, or one key of the policy, as it was and as it is.
+      description: One budget or hold, by its domain, one team or one key of the policy, before and after.
       type: object
       properties:
         action:
@@ -3385,6 +4148,8 @@ components:
           - budget
           - hold
           - policy
+          - team
+          - timed_cap
         name:
           type: string
         before:
@@ -3397,7 +4162,7 @@ components:
       - name
     Facility:
       title: Facility
-      description: Policy, budgets and standing holds. Applying one replaces the one applied before.
+      description: Policy, budgets, teams and standing holds. Applying one replaces the one applied before.
       type: object
       properties:
         margin:
@@ -3467,11 +4232,42 @@ components:
         declared_floor:
           type: number
           default: 0.1
+        teams:
+          type: object
+          additionalProperties:
+            $ref: '#/components/schemas/Team'
+          default: {}
+        reserve_after:
+          anyOf:
+          - type: number
+          - type: string
+          default: 1h
+        usage_half_life:
+          anyOf:
+          - type: number
+          - type: string
+          default: 7d
+        max_waiting:
+          type: integer
+          default: 200000
+        min_limit:
+          type: number
+          default: 0.5
+        shed_lead:
+          anyOf:
+          - type: number
+          - type: string
+          default: 2m
+        timed_caps:
+          type: array
+          items:
+            $ref: '#/components/schemas/TimedCap'
+          default: []
       required: []
       additionalProperties: false
     Export:
       title: Export
-      description: Asks for the policy, the budgets and the holds that a file made.
+      description: Asks for the policy, the budgets, and the holds and timed caps that a file made.
       type: object
       properties: {}
       required: []
@@ -3510,10 +4306,12 @@ components:
       additionalProperties: false
     HoldRef:
       title: HoldRef
-      description: 'The holds on a domain, or just the one with `id`. `active` spares those still to come.
+      description: 'The holds and timed caps on a domain, or just the one with `id`.
 
 
-        A repeat with the same `request_id` gets the first one''s receipt, and lifts no newer hold.'
+        `active` spares those still to come. A repeat with the same `request_id` gets the first one''s
+
+        receipt, and lifts no newer hold.'
       type: object
       properties:
         domain:
@@ -3551,7 +4349,10 @@ components:
     HoldPreview:
       title: HoldPreview
       description: 'What a hold would do: close `nodes` nodes with `replicas` on them, and maybe drain
-        them.'
+        them.
+
+
+        For a feed that is out, `feeds` are the PDUs that carry its nodes.'
       type: object
       properties:
         domain:
@@ -3569,6 +4370,11 @@ components:
           type: array
           items:
             type: string
+          default: []
+        feeds:
+          type: array
+          items:
+            $ref: '#/components/schemas/FeedLoad'
           default: []
       required:
       - domain
@@ -3623,6 +4429,93 @@ components:
       - workload
       - replica
       - state
+    FeedLoad:
+      title: FeedLoad
+      description: What a PDU would carry while another feed is out, at the least that cards can be set
+        to.
+      type: object
+      properties:
+        domain:
+          type: string
+        counted_watts:
+          type: number
+        limit_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+        over:
+          type: boolean
+      required:
+      - domain
+      - counted_watts
+      - limit_watts
+      - over
+    CapPreview:
+      title: CapPreview
+      description: 'How a timed cap would be met, step by step, by what runs now and will outlast its
+        start.
+
+
+        The domain may draw `now_watts`, then `floor_watts` with its cards at their floors, then
+
+        `shed_watts` without the `victims`, and then `minimum_watts` with its cards at their minimum.
+
+        Steps that are not needed change nothing. `over_watts` would still be over `limit_watts`.'
+      type: object
+      properties:
+        domain:
+          type: string
+        limit_watts:
+          type: number
+        now_watts:
+          type: number
+        floor_watts:
+          type: number
+        shed_watts:
+          type: number
+        minimum_watts:
+          type: number
+        over_watts:
+          type: number
+        victims:
+          type: array
+          items:
+            $ref: '#/components/schemas/Shed'
+          default: []
+        more_victims:
+          type: integer
+          default: 0
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - domain
+      - limit_watts
+      - now_watts
+      - floor_watts
+      - shed_watts
+      - minimum_watts
+      - over_watts
+    Shed:
+      title: Shed
+      description: A replica that would be asked to stop, and the watts that this frees.
+      type: object
+      properties:
+        workload:
+          type: string
+        replica:
+          type: string
+        priority:
+          type: integer
+        watts:
+          type: number
+      required:
+      - workload
+      - replica
+      - priority
+      - watts
     DomainStatusPage:
       title: DomainStatusPage
       description: '`next` is null on the last page.'
@@ -3651,7 +4544,12 @@ components:
 
         `measured_watts` is the last reading of the domain''s own meter. `stale`: a meter that feeds
 
-        the domain is stale. `held`: a hold on it, or on a domain around it, is in force.'
+        the domain is stale. `held`: a hold on it, or on a domain around it, is in force.
+
+
+        Controlled cards are planned at their floors, and their limits allow `steered_watts` more.
+
+        `cap_watts` is the lowest cap that is being met, and `over_watts` what is still over its limit.'
       type: object
       properties:
         domain:
@@ -3717,6 +4615,20 @@ components:
           - $ref: '#/components/schemas/Drain'
           - type: 'null'
           default: null
+        timed_caps:
+          type: array
+          items:
+            $ref: '#/components/schemas/HoldStatus'
+          default: []
+        control:
+          type: boolean
+          default: false
+        steered_watts:
+          type: number
+          default: 0
+        over_watts:
+          type: number
+          default: 0
       required:
       - domain
       - counted_watts

@@ -28,6 +28,9 @@ WorkloadRef:
   - {name: llama}
 WorkloadListing:
   - {owner: serving, limit: 100}
+QueueListing:
+  - {}
+  - {team: research, limit: 100}
 Listing:
   - {}
   - {after: "rack:r1", limit: 100}
@@ -77,6 +80,12 @@ Inventory:
         cpus: 32
         memory_bytes: 274877906944
         gpus: [{id: GPU-5e1f, model: NVIDIA L4, memory_bytes: 25769803776, limit_watts: 72}]
+  - node: gpu2
+    agents: [{id: gpu2, gpus: [{id: GPU-0, limit_watts: 300, limit_range_watts: [100, 300]}]}]
+Limits:
+  - {node: gpu2, revision: 17, limits: {GPU-0: 180}}
+CardReport:
+  - {node: gpu2, revision: 17, cards: [{id: GPU-0, limit_watts: 180, watts: 176.5}]}
 RollCall:
   - {}
 Reading:
@@ -106,6 +115,20 @@ Exported:
 Hold:
   - {domain: "rack:r2", reason: cooling, who: ops, id: cooling-1}
   - {domain: "pdu:r3a", drain: true, from: "2030-05-01T22:00:00Z", until: "2030-05-02T02:00:00Z"}
+  - {domain: "pdu:r1b", also: ["pdu:r2b"], feed_out: true}
+  - {domain: "rack:r3", drain: true, from: "2030-05-01T22:00:00Z", lead: 30m}
+TimedCap:
+  - {domain: "rack:r1", watts: 12kW, reason: failed chiller, id: chiller-1}
+  - {domain: "rack:r2", percent: 80, from: "2030-05-01T16:00:00Z", until: "2030-05-01T19:00:00Z"}
+CapPreview:
+  - domain: "rack:r1"
+    limit_watts: 10800
+    now_watts: 13500
+    floor_watts: 11100
+    shed_watts: 9700
+    minimum_watts: 9700
+    over_watts: 0
+    victims: [{workload: sweep, replica: 7c1e04b9a2d3-0, priority: -1, watts: 1400}]
 HoldRef:
   - {domain: "rack:r2"}
   - {domain: "pdu:r3a", active: true, request_id: 9e41a6f0}
@@ -130,6 +153,10 @@ HoldPreview:
       state: draining
       remaining: 1
       moves: [{workload: llama, replica: 7c1e04b9a2d3-0, state: replacing, to: [n7]}]
+  - domain: "pdu:r1b"
+    nodes: 0
+    replicas: 0
+    feeds: [{domain: "pdu:r1a", counted_watts: 9000, limit_watts: 10800, over: false}]
 NodeRef:
   - {node: n9, force: true}
 MeterRef:
@@ -169,6 +196,17 @@ DomainStatusPage:
         excess_watts: 700
         limit_watts: 13500
         held: false
+TeamStatusPage:
+  - items:
+      - name: research
+        used: {gpus: 24, watts: 16800, gpus_by_model: {H100: 24}}
+        guarantee: {gpus: 16, watts: 12kW}
+        limit: {gpus: 48}
+        weight: 2
+        borrowing: true
+        waiting: 3
+        share: 0.8
+        fair_share: 0.5
 MeterStatusPage:
   - items: [{domain: "node:n1", meter: push, watts: 4100, age_seconds: 12.5, stale: false}]
 Event:

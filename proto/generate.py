@@ -112,8 +112,8 @@ def channel(route: Route[Any, Any]) -> Json:
 
 
 def operation(route: Route[Any, Any]) -> Json:
-    """As AsyncAPI has it, from Wattshed's side: it receives requests, and sends events."""
-    sent = route.receiver == "anyone"
+    """As AsyncAPI has it, from Wattshed's side: it receives requests, and sends the rest."""
+    sent = route.receiver in ("anyone", "discovery")
     described: Json = {
         "action": "send" if sent else "receive",
         "summary": route.summary,

@@ -108,3 +108,12 @@ async def test_a_change_that_is_not_in_force_is_not_called_done(start, console, 
     lost = await change(web, "/hold", domain="rack:r1")
     assert lost.status_code == 503
     assert text_of(lost).startswith("error No answer (cannot reach the bus")
+
+
+async def test_a_release_says_that_it_lifted_timed_caps(web, client):
+    for cap_id in ("grid", "chiller"):
+        await client.cap({"domain": "rack:r1", "percent": 80, "id": cap_id})
+    one = await change(web, "/release", domain="rack:r1", id="grid")
+    assert text_of(one) == "done Released a timed cap on rack:r1."
+    rest = await change(web, "/release", domain="rack:r1")
+    assert text_of(rest) == "done Released rack:r1, and lifted 1 timed cap."

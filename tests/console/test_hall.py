@@ -1,9 +1,11 @@
 """What is drawn for a domain and for cards."""
 
+from datetime import UTC, datetime
+
 from wattshed import DomainStatus
-from wattshed.messages import CardStatus
+from wattshed.messages import CardStatus, HoldStatus
 from wattshed_services.console.fleet import shares_of
-from wattshed_services.console.hall import needing_attention, places_of
+from wattshed_services.console.hall import flags_of, needing_attention, places_of
 
 
 def domain(name, parent=None, planned=0, excess=0, cap=None, held=False, **more):
@@ -44,3 +46,17 @@ def test_an_unhealthy_card_is_neither_in_use_nor_free():
     shared = CardStatus("cuda0", "n1", "H100", shares="1", free="0.25")
     broken = CardStatus("cuda1", "n1", "H100", shares="1", free="0", healthy=False)
     assert shares_of([shared, broken]) == (750, 250, 2000)
+
+
+def test_a_dead_feed_or_a_timed_cap_is_not_shown_as_held():
+    past, future = (datetime(year, 1, 1, tzinfo=UTC) for year in (2020, 2999))
+
+    def flags(key, **fields):
+        status = domain("pdu:b", **{key: (HoldStatus("a", "pdu:b", past, **fields),)})
+        assert needing_attention([status]) == [status]
+        return [flag[0] for flag in flags_of(status)]
+
+    assert flags("holds", feed_out=True, start=past) == ["feed out"]
+    assert flags("holds", feed_out=True, start=future) == ["hold to come"]
+    assert flags("timed_caps", percent=80) == ["timed cap"]
+    assert flags("timed_caps", percent=80, start=future) == ["cap to come"]

@@ -99,7 +99,11 @@ async def test_composes_commands_make_a_healthy_traced_cell(nats_server, client,
     assert not jaeger.metrics
 
 
-def test_systemd_accepts_the_unit(tmp_path):
+@pytest.mark.parametrize("drop_in", [None, "limits-nvidia.conf", "limits-amd.conf"])
+def test_systemd_accepts_the_unit(tmp_path, drop_in):
+    if drop_in:
+        (tmp_path / "wattshed@discovery.service.d").mkdir()
+        shutil.copy(UNIT.with_name(drop_in), tmp_path / "wattshed@discovery.service.d")
     unit = tmp_path / "wattshed@discovery.service"
     unit.write_text(UNIT.read_text().replace("/opt/wattshed/bin/wattshed", WATTSHED))
     check_with("systemd-analyze", "verify", unit)

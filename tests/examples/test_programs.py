@@ -7,9 +7,11 @@ from tests.support.cells import LiveCell
 from tests.support.command import command
 from tests.support.examples import EXAMPLES, start_hall
 from tests.support.jetstream import stream_api
+from tests.support.limits import listening
 from tests.support.processes import Process
 from tests.support.waiting import eventually
-from wattshed import Hold
+from wattshed import Hold, subjects
+from wattshed.messages import Limits
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.telemetry.service import Telemetry
 
@@ -105,3 +107,13 @@ async def test_the_agents_node_takes_placements_and_its_reading_counts(start, cl
     assert (meter.domain, meter.watts, meter.excess_watts) == ("node:gpu1", 480, 80)
     decision = await client.place({"name": "w", "gpus": 2, "gpu_models": ["L4"]})
     assert decision.replicas[0].shards[0].env == {"CUDA_VISIBLE_DEVICES": "GPU-0,GPU-1"}
+
+
+async def test_the_agent_obeys_the_newest_limits_within_its_range(bus, example):
+    async with listening(bus) as heard:
+        example("agent.py")
+        await eventually(lambda: heard.reports)
+        for revision, limits in ((5, {"GPU-0": 50}), (4, {"GPU-0": 60}), (6, {"GPU-1": 10})):
+            await bus.publish(subjects.LIMITS, Limits("gpu1", revision, limits), "gpu1")
+        await eventually(lambda: heard.last() == (6, {"GPU-0": 50, "GPU-1": 72}))
+    assert heard.inventories[0].cards[0].limit_range_watts == (40, 72)

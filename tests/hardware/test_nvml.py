@@ -10,9 +10,15 @@ from pathlib import Path
 import pynvml
 import pytest
 
+from tests.support.limits import listening
 from tests.support.processes import WATTSHED, clean_environment
+from tests.support.waiting import eventually
+from wattshed import subjects
+from wattshed.messages import Limits
 from wattshed_services.hardware import nvml
 from wattshed_services.hardware.gpus import Gpu, MigSlice, ScanFailed
+from wattshed_services.hardware.limit_driver import Board, BoardPower, LimitDenied, LimitFailed
+from wattshed_services.hardware.nvml_limits import NvmlLimits
 
 STAND_IN = Path(__file__).parents[1] / "support" / "nvml_stand_in.c"
 
@@ -157,3 +163,70 @@ def test_discover_finds_the_library_and_names_cards_whatever_their_index(build, 
 
 def test_a_process_exits_though_a_call_never_returns(build, tmp_path):
     assert "the nvidia driver gave no answer" in discover(build(), tmp_path, "hang", "0.1s").stderr
+
+
+BOARDS = [Board(f"GPU-{number}", "nvidia") for number in range(4)]
+
+
+@pytest.fixture
+def milliwatts(read):
+    """The stand-in's own limits."""
+    read()
+    limits = (ctypes.c_uint * 4).in_dll(pynvml.nvmlLib, "limits")
+    yield limits
+    limits[:] = [700_000] * 4
+
+
+def test_a_limit_is_set_in_milliwatts_and_read_back(milliwatts):
+    NvmlLimits().set(BOARDS[2], 312.5)
+    assert list(milliwatts) == [700_000, 700_000, 312_500, 700_000]
+    assert NvmlLimits().read(BOARDS)["GPU-2"] == BoardPower(312.5, (200, 700), 71.5)
+
+
+def test_another_limiter_may_let_go_so_its_lower_limit_is_not_reported(read):
+    assert read()[0].limit_watts == 650
+    assert NvmlLimits().read(BOARDS)["GPU-0"].limit_watts == 700
+
+
+@pytest.mark.parametrize(
+    ("fault", "watts", "kind", "words"),
+    [
+        ("not_root", 300, LimitDenied, "CAP_SYS_ADMIN"),
+        ("not_supported", 300, LimitDenied, "virtual GPU"),
+        ("lost", 300, LimitFailed, "lost"),
+        ("no_driver", 300, LimitFailed, "did not start"),
+        ("", 199, LimitFailed, "Invalid Argument"),
+    ],
+)
+def test_only_a_lasting_refusal_is_a_denial(read, milliwatts, fault, watts, kind, words):
+    read(fault)
+    with pytest.raises(LimitFailed, match=words) as raised:
+        NvmlLimits().set(BOARDS[1], watts)
+    assert (raised.type, milliwatts[1]) == (kind, 700_000)
+
+
+def test_a_lost_card_has_no_limit_to_read_and_the_others_stand(read):
+    read("lost")
+    assert list(NvmlLimits().read(BOARDS)) == ["GPU-0", "GPU-2", "GPU-3"]
+
+
+async def test_the_service_sets_its_stored_limits_again_after_a_reboot(build, bus, spawn, tmp_path):
+    config = tmp_path / "host.toml"
+    config.write_text(f'node.name = "n1"\npower.set-limits = true\nscan.state-dir = "{tmp_path}"')
+    words, env = (
+        ("serve", "discovery", "--config", config),
+        {"LD_LIBRARY_PATH": str(build().parent)},
+    )
+    limits = {"GPU-0": 250, "GPU-1": 700, "GPU-2": 700, "GPU-3": 400}
+    async with listening(bus) as heard:
+        first = spawn(*words, env=env)
+        await eventually(lambda: heard.reports)
+        await bus.publish(subjects.LIMITS, Limits("n1", 5, limits), "n1")
+        await eventually(lambda: heard.last() == (5, limits))
+        first.kill()
+    async with listening(bus) as heard:
+        spawn(*words, env=env)  # in a new process the stand-in's cards are at 700 W again
+        await eventually(lambda: heard.inventories and heard.reports)
+    assert heard.all()[0] == (5, limits)
+    cards = heard.inventories[0].cards
+    assert [(c.limit_watts, c.limit_range_watts) for c in cards] == [(700, (200, 700))] * 5

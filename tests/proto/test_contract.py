@@ -91,7 +91,8 @@ def test_the_public_names_are_these():
     )
     requests += " ShardGroup Update"
     decisions = "Decision Event GrantedCard Receipt Rejection Replica Shard"
+    power = "CapPreview TimedCap"
     listings = "DomainStatus FacilityStatus HoldPreview MeterStatus NodeStatus"
-    public = " ".join((clients, errors, requests, decisions, listings)).split()
+    public = " ".join((clients, errors, requests, decisions, listings, power)).split()
     assert sorted(wattshed.__all__) == sorted(public)
     assert [getattr(wattshed, name).__name__ for name in public] == public

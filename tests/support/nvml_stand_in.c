@@ -8,8 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OK, INVALID = 2, NOT_SUPPORTED, NOT_FOUND = 6, TOO_SMALL, NO_DRIVER = 9, LOST = 15,
-       MISMATCH = 18 };
+enum { OK, INVALID = 2, NOT_SUPPORTED, NO_PERMISSION, NOT_FOUND = 6, TOO_SMALL, NO_DRIVER = 9,
+       LOST = 15, MISMATCH = 18 };
 enum { CARDS = 4, MIG_CARD = 3 };
 enum { UNCORRECTED = 1, VOLATILE = 0, DRAM = 2, SRAM = 7, DOUBLE_BIT = 1, RECOVERY_ACTION = 230 };
 
@@ -23,6 +23,10 @@ typedef struct {
 
 static device cards[CARDS] = {{0, 0}, {1, 0}, {2, 0}, {3, 0}};
 static device slices[2] = {{10, 1}, {11, 1}};
+
+/* In milliwatts. Another limiter, such as the BMC, holds each card at or under 650 W. */
+enum { LEAST = 200000, MOST = 700000, OUT_OF_BAND = 650000 };
+unsigned limits[CARDS] = {MOST, MOST, MOST, MOST};
 
 static int fault(const char *name) {
     const char *chosen = getenv("NVML_FAULT");
@@ -75,12 +79,42 @@ int nvmlDeviceGetMemoryInfo(device *d, memory_info *memory) {
     return OK;
 }
 
-int nvmlDeviceGetPowerManagementLimit(device *d, unsigned *mw) { OPTIONAL; *mw = 700000; return OK; }
+int nvmlDeviceGetHandleByUUID(const char *uuid, device **d) {
+    unsigned number;
+    if (sscanf(uuid, "GPU-%u", &number) != 1 || number >= CARDS) return NOT_FOUND;
+    *d = &cards[number];
+    return OK;
+}
+
+int nvmlDeviceGetPowerManagementLimit(device *d, unsigned *mw) {
+    OPTIONAL;
+    *mw = limits[d->number];
+    return OK;
+}
+
+int nvmlDeviceGetPowerManagementLimitConstraints(device *d, unsigned *least, unsigned *most) {
+    OPTIONAL;
+    *least = LEAST;
+    *most = MOST;
+    return OK;
+}
+
+int nvmlDeviceSetPowerManagementLimit(device *d, unsigned mw) {
+    OPTIONAL;
+    if (fault("not_root")) return NO_PERMISSION;
+    if (mw < LEAST || mw > MOST) return INVALID;
+    limits[d->number] = mw;
+    return OK;
+}
 
 int nvmlDeviceGetPowerUsage(device *d, unsigned *mw) { OPTIONAL; *mw = 71500; return OK; }
 
 #ifndef OLD_DRIVER
-int nvmlDeviceGetEnforcedPowerLimit(device *d, unsigned *mw) { OPTIONAL; *mw = 650000; return OK; }
+int nvmlDeviceGetEnforcedPowerLimit(device *d, unsigned *mw) {
+    OPTIONAL;
+    *mw = limits[d->number] < OUT_OF_BAND ? limits[d->number] : OUT_OF_BAND;
+    return OK;
+}
 
 int nvmlDeviceGetMemoryAffinity(device *d, unsigned size, unsigned long *nodes, unsigned scope) {
     OPTIONAL;

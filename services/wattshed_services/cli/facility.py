@@ -10,6 +10,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from wattshed.errors import InvalidRequest
 from wattshed.messages import Hold, HoldRef, HoldStatus, Receipt, TimedCap
 from wattshed.messages._base import checked
 from wattshed.units import check_decimal_point, counted
@@ -118,6 +119,8 @@ def hold(
     output: Output = "table",
 ) -> None:
     """Stop new placements in one domain or several."""
+    if lead and lead.strip().isdigit():  # as likely to be minutes as seconds
+        raise InvalidRequest(f"--lead: {lead[:20]} needs a unit, as in 30m")
     request = Hold(
         domains[0],
         reason,

@@ -39,10 +39,14 @@ def discover(
     output: Output = "table",
 ) -> None:
     """Show this host's agents and devices. Needs no bus, and changes nothing."""
+    import asyncio
+
     from wattshed_services.discovery.host import Host
     from wattshed_services.discovery.machine import format_cores
 
     host = Host(config, saved)
+    if host.limits:
+        asyncio.run(host.survey_limits())
     warn(*host.warnings)
     inventory, numa = host.inventory, host.machine.numa
     if output == "json":
@@ -81,12 +85,18 @@ def _card_row(card: Card, agent: Agent, shared: bool) -> tuple[Cell, ...]:
         "(all)" if shared else agent.id,
         card.model,
         card.memory_bytes and format_bytes(card.memory_bytes),
-        None if card.limit_watts is None else format_watts(card.limit_watts),
+        _limit(card),
         f"{card.shares:g}",
         card.numa,
         state if card.healthy else Styled("unhealthy", "bad"),
         card.id,
     )
+
+
+def _limit(card: Card) -> str | None:
+    if card.limit_range_watts:
+        return " to ".join(map(format_watts, card.limit_range_watts))
+    return None if card.limit_watts is None else format_watts(card.limit_watts)
 
 
 @on_bus

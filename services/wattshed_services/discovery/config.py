@@ -116,12 +116,19 @@ class Scanning(Request, rename="kebab"):
                 raise InvalidRequest(f"{key}: must be above 0, as in 30s")
 
 
+class PowerLimits(Request, rename="kebab"):
+    """With `set_limits`, the allocator may lower the power limits of this host's cards."""
+
+    set_limits: bool = False
+
+
 class Config(Request):
     node: Node = field(default_factory=Node)
     scan: Scanning = field(default_factory=Scanning)
     resource: Resource = field(default_factory=Resource)
     agent: AgentName | None = None
     agents: tuple[AgentEntry, ...] = ()
+    power: PowerLimits = field(default_factory=PowerLimits)
 
     def __post_init__(self) -> None:
         if self.agent and self.agents:

@@ -1,7 +1,6 @@
 """Every card that a host has had, so that one's going renames or moves no other."""
 
 import itertools
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -93,17 +92,6 @@ def load_registry(path: Path) -> DeviceRegistry:
     if not path.exists():
         return DeviceRegistry()
     return msgspec.json.decode(path.read_bytes(), type=DeviceRegistry)
-
-
-def save_registry(path: Path, registry: DeviceRegistry) -> None:
-    """Whole or not at all: the crash that loses a card must not also lose the file."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".new")
-    with draft.open("wb") as file:
-        file.write(msgspec.json.format(msgspec.json.encode(registry)))
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def _kind(card: Card) -> str:

@@ -1,26 +1,32 @@
 """A host as discovery keeps it: what was last seen, divided as its file says."""
 
 import asyncio
+import contextlib
 import dataclasses
-import os
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
 from wattshed.errors import InvalidRequest
-from wattshed.messages import Agent, Inventory
+from wattshed.messages import Agent, CardReport, Inventory
 from wattshed.options import node_name
 from wattshed.subjects import subject_token
 from wattshed.units import parse_seconds, parse_watts
 from wattshed_services.discovery.cards import grantable, memory_warnings, mig_warnings
 from wattshed_services.discovery.config import load_config
-from wattshed_services.discovery.device_registry import DeviceRegistry, load_registry, save_registry
+from wattshed_services.discovery.device_registry import DeviceRegistry, load_registry
 from wattshed_services.discovery.dividing import divide
 from wattshed_services.discovery.host_scan import Hardware, HostScan, read_saved
+from wattshed_services.discovery.limits.host_limits import HostLimits
+from wattshed_services.discovery.limits.limiter import Limiter
+from wattshed_services.discovery.state_files import default_state_dir, save_state
 from wattshed_services.hardware import gpus
+from wattshed_services.hardware.amd_limits import AmdSmiLimits
 from wattshed_services.hardware.gpu import KINDS
+from wattshed_services.hardware.limit_driver import LimitDriver, boards_of
+from wattshed_services.hardware.nvml_limits import NvmlLimits
 from wattshed_services.runtime.logs import get_logger
 
 log = get_logger(__name__)
@@ -29,26 +35,68 @@ log = get_logger(__name__)
 class Host:
     """Making one takes a first look and writes nothing. It raises if a file does not fit the host.
 
-    `saved` is a file to read in place of the hardware.
+    `saved` is a file to read in place of the hardware. `limits` is None where this host neither
+    sets power limits nor has set any.
     """
 
     def __init__(
-        self, config: Path | None, saved: Path | None, scanner: gpus.Scanner = gpus.scanner
+        self,
+        config: Path | None,
+        saved: Path | None,
+        scanner: gpus.Scanner = gpus.scanner,
+        drivers: Mapping[str, LimitDriver] | None = None,
     ) -> None:
         self._config_path, self._config = config, load_config(config)
-        hardware = Hardware(scanner, parse_seconds(self._config.scan.timeout))
+        self.timeout_seconds = parse_seconds(self._config.scan.timeout)
+        hardware = Hardware(scanner, self.timeout_seconds)
         self._look = hardware.look if saved is None else partial(read_saved, saved)
         scan = self._look()
         simulated = scan.simulated and scan.simulated.node
         self._node = self._config.node.name or simulated or node_name()
         # A saved file is not this host's history, so it is remembered only where that is asked.
-        folder = self._config.scan.state_dir or (None if saved else _default_state_dir())
+        folder = self._config.scan.state_dir or (None if saved else default_state_dir())
         self._state = folder and Path(folder, f"{subject_token(self._node)}.json")
         self._stored, unreadable = self._recall()
         self._registry = self._stored
+        self.simulated = bool(simulated)
+        self.limits = self._limits(Path(folder), drivers) if folder and not saved else None
         self.warnings: list[str] = []
         self._take(scan)
         self.warnings += unreadable
+        if saved and not simulated and self._config.power.set_limits:
+            self.warnings.append("set-limits has no effect on saved output; leave out --from")
+
+    @property
+    def inventory(self) -> Inventory:
+        return self.limits.describe(self._scanned) if self.limits else self._scanned
+
+    async def keep_limits(self) -> AsyncIterator[CardReport]:
+        """Keep the cards at their limits for ever, and give a report after each round."""
+        if self.limits is None:
+            return
+        async for outcome in self.limits.rounds():
+            if self.limits.outcome.offers.keys() - outcome.offers.keys():
+                await self.rescan()  # the last scan saw a card before it got its full limit back
+            self.limits.outcome = outcome
+            yield CardReport(self._node, outcome.revision, outcome.cards)
+
+    async def survey_limits(self) -> None:
+        """Add the ranges that the service would offer. It sets and stores nothing."""
+        if self.limits:
+            with contextlib.suppress(TimeoutError):  # the scan has warned of a driver that hangs
+                await asyncio.wait_for(self.limits.survey(), self.timeout_seconds)
+            self.warnings += self.limits.outcome.warnings
+
+    def _limits(self, folder: Path, drivers: Mapping[str, LimitDriver] | None) -> HostLimits | None:
+        # Not named for the node: the cards keep their limits when the node is renamed.
+        limiter = Limiter(
+            folder / "power.limits.json",
+            drivers or {"nvidia": NvmlLimits(), "amd": AmdSmiLimits(self.timeout_seconds)},
+        )
+        enabled, stored = self._config.power.set_limits, limiter.first
+        if enabled or stored.offers or stored.warnings:
+            return HostLimits(limiter, enabled=enabled)
+        return None
 
     async def changes(self) -> AsyncIterator[Inventory]:
         """Rescan for ever, remember the cards, and give each inventory that differs."""
@@ -58,8 +106,9 @@ class Host:
             for warning in warnings:
                 if warning not in told:
                     log.warning("check this host", node=self._node, cause=warning)
-            told, before = warnings, self.inventory
+            told = warnings
             await asyncio.sleep(parse_seconds(self._config.scan.interval))
+            before = self.inventory
             await self.rescan()
             if self.inventory != before:
                 log.info("inventory changed", node=self._node, cards=len(self.inventory.cards))
@@ -91,7 +140,9 @@ class Host:
             division = divide(self._config, self._node, scan.machine, cards, registry, unscanned)
         except InvalidRequest as error:
             raise InvalidRequest(f"{self._config_path}: {error}") from None
-        self.inventory = self._describe(tuple(division.agents), scan.simulated)
+        self._scanned = self._describe(tuple(division.agents), scan.simulated)
+        if self.limits:
+            self.limits.follow(boards_of(seen), self._scanned.cards)
         self.machine, self._registry = scan.machine, division.registry
         present = {registry.name_of(gpu.id) for gpu in seen} | {card.id for card in cards}
         self.warnings = [
@@ -141,7 +192,7 @@ class Host:
         registry = self._registry
         if self._state and registry.seats and registry != self._stored:
             try:
-                save_registry(self._state, registry)
+                save_state(self._state, registry)
             except OSError as error:
                 return [
                     f"{self._state} cannot be written ({error.strerror}), so a card that vanishes "
@@ -149,10 +200,3 @@ class Host:
                 ]
             self._stored = registry
         return []
-
-
-def _default_state_dir() -> str:
-    if given := os.environ.get("STATE_DIRECTORY"):  # systemd's StateDirectory=
-        return given.partition(":")[0]
-    state_home = os.environ.get("XDG_STATE_HOME") or f"{os.environ.get('HOME', '')}/.local/state"
-    return f"{state_home}/wattshed"

@@ -24,6 +24,23 @@ class _CardTraits(Request, kw_only=True):
     numa: int | None = None
     healthy: bool = True
     mig: str | None = None
+    limit_range_watts: tuple[Power, ...] | None = None
+
+    def _limits(self) -> tuple[float | None, tuple[float, float] | None]:
+        """The full limit and the range. The top of a range stands for a missing full limit."""
+        full = None if self.limit_watts is None else parse_watts(self.limit_watts)
+        if self.limit_range_watts is None:
+            return full, None
+        ends = [checked("limit_range_watts", parse_watts, end) for end in self.limit_range_watts]
+        if len(ends) != 2 or ends[0] > ends[1]:
+            raise InvalidRequest(
+                "limit_range_watts: give the least and then the most, as in [200, 700]"
+            )
+        if full is not None and not ends[0] <= full <= ends[1]:
+            raise InvalidRequest(
+                f"limit_watts: {full:g} is outside limit_range_watts; widen the range"
+            )
+        return full or ends[1], (ends[0], full or ends[1])
 
     def _vendor(self, card_id: str = "") -> str:
         amd = card_id.startswith("rocm") or _AMD_MODEL.search(self.model)
@@ -32,12 +49,14 @@ class _CardTraits(Request, kw_only=True):
     def _card(self, card_id: str, **more: Any) -> Card:
         check_given(self, parse_bytes, "memory")
         check_given(self, parse_watts, "limit_watts")
+        full, limit_range = self._limits()
         return Card(
             id=card_id,
             vendor=self._vendor(card_id),
             model=self.model,
             memory_bytes=None if self.memory is None else parse_bytes(self.memory),
-            limit_watts=None if self.limit_watts is None else parse_watts(self.limit_watts),
+            limit_watts=full,
+            limit_range_watts=limit_range,
             shares=self.shares,
             used=self.used,
             numa=self.numa,

@@ -57,14 +57,15 @@ def read_amd_smi(timeout_seconds: float) -> list[Gpu] | None:
 
 def parse(text: str) -> list[Gpu] | None:
     """None if the text is neither tool's. Several outputs of amd-smi in a row are merged."""
-    return assemble(_devices(text)) or None
+    return assemble(devices_in(text)) or None
 
 
 def _on_this_host(text: str) -> list[Gpu] | None:
-    return assemble([with_kernel_uuid(device) for device in _devices(text)]) or None
+    return assemble([with_kernel_uuid(device) for device in devices_in(text)]) or None
 
 
-def _devices(text: str) -> list[Device]:
+def devices_in(text: str) -> list[Device]:
+    """The entries of either tool, before they are grouped into boards."""
     merged: dict[int, dict[str, Any]] = {}
     for document in _documents(text):
         if devices := list(_rocm_smi_devices(document)):
@@ -145,6 +146,9 @@ def _amd_smi_device(index: int, sections: dict[str, Any]) -> Device:
         values = (read(field(path, unit)) for path in paths)
         return next((value for value in values if value is not None), None)
 
+    in_force = first(
+        watts, "limit.ppt0.socket_power_limit", "limit.socket_power", "limit.current_power"
+    )
     errors = first(_count, "ecc.total_uncorrectable_count", "ecc.total_uncorrectable")
     gpu = Gpu(
         vendor="amd",
@@ -155,13 +159,7 @@ def _amd_smi_device(index: int, sections: dict[str, Any]) -> Device:
         memory_bytes=first(
             size_bytes, "vram.size", "vram.vram_size_mb", "mem_usage.total_vram", unit="MB"
         ),
-        limit_watts=first(
-            watts,
-            "limit.ppt0.socket_power_limit",
-            "limit.socket_power",
-            "limit.current_power",
-            "limit.max_power",
-        ),
+        limit_watts=in_force or first(watts, "limit.max_power"),
         draw_watts=first(
             watts, "power.socket_power", "power.average_socket_power", "power.current_power"
         ),
@@ -169,8 +167,12 @@ def _amd_smi_device(index: int, sections: dict[str, Any]) -> Device:
         fault=_UNCORRECTED if errors else None,
         busy=bool(first(_percent, "usage.gfx_activity", "usage.gfx_usage")),
     )
+    # Many cards give 0 W as their least, which the tool does not take.
+    least = first(watts, "limit.ppt0.min_power_limit", "limit.min_power") or 1
+    most = first(watts, "limit.ppt0.max_power_limit", "limit.max_power")
     return Device(
         gpu=gpu,
+        limit_range_watts=(least, most) if most and in_force else None,
         runtime_uuid=_uuid(field("hip_uuid")) if "hip_uuid" in sections else gpu.uuid,
         node=first(whole_number, "node_id", "hsa_id"),
         hip_id=whole_number(field("hip_id")),

@@ -27,6 +27,7 @@ class Device:
     mode: str | None = None
     partition: int | None = None
     secondary_die: bool = False
+    limit_range_watts: tuple[float, float] | None = None
 
 
 def with_kernel_uuid(device: Device) -> Device:

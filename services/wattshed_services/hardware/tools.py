@@ -26,15 +26,12 @@ def ask_tool(
     argv: list[str], parse: Callable[[str], list[Gpu] | None], timeout_seconds: float
 ) -> list[Gpu] | None:
     """The cards in a tool's output, or None where the tool or its driver is not installed."""
-    path = shutil.which(argv[0]) or shutil.which(argv[0], path=_ROCM_BIN)
-    if path is None:
+    if (done := run_tool(argv, timeout_seconds)) is None:
         return None
+    # The exit status is no guide: one lost card fails a run that still lists the others.
+    _, output, errors = done
     try:
-        output, errors = _run([path, *argv[1:]], timeout_seconds)
-        # The exit status is no guide: one lost card fails a run that still lists the others.
         gpus = parse(output)
-    except subprocess.TimeoutExpired:
-        raise ScanFailed(f"{argv[0]} gave no answer in {timeout_seconds:.3g} s") from None
     except (OSError, InvalidRequest) as error:
         raise ScanFailed(f"{argv[0]} failed: {error}") from None
     said = " ".join(f"{errors} {output}".split())
@@ -43,7 +40,20 @@ def ask_tool(
     return gpus
 
 
-def _run(argv: list[str], timeout_seconds: float) -> tuple[str, str]:
+def run_tool(argv: list[str], timeout_seconds: float) -> tuple[int, str, str] | None:
+    """A tool's exit status, output and errors, or None where it is not installed."""
+    path = shutil.which(argv[0]) or shutil.which(argv[0], path=_ROCM_BIN)
+    if path is None:
+        return None
+    try:
+        return _run([path, *argv[1:]], timeout_seconds)
+    except subprocess.TimeoutExpired:
+        raise ScanFailed(f"{argv[0]} gave no answer in {timeout_seconds:.3g} s") from None
+    except OSError as error:
+        raise ScanFailed(f"{argv[0]} failed: {error}") from None
+
+
+def _run(argv: list[str], timeout_seconds: float) -> tuple[int, str, str]:
     with subprocess.Popen(
         argv,
         stdin=subprocess.DEVNULL,
@@ -62,7 +72,8 @@ def _run(argv: list[str], timeout_seconds: float) -> tuple[str, str]:
 
         atexit.register(kill)
         try:
-            return tool.communicate(timeout=timeout_seconds)
+            output, errors = tool.communicate(timeout=timeout_seconds)
+            return tool.returncode, output, errors
         finally:
             kill()
             atexit.unregister(kill)

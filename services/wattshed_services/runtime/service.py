@@ -5,6 +5,7 @@ import contextlib
 import gc
 import signal
 from collections.abc import Callable
+from typing import Protocol, runtime_checkable
 
 from wattshed._transport.bus import Bus
 from wattshed.errors import Unavailable
@@ -14,6 +15,14 @@ from wattshed_services.runtime.monitor import Monitor, Service
 from wattshed_services.runtime.tasks import race
 
 log = logs.get_logger(__name__)
+
+
+@runtime_checkable
+class WorksOffline(Protocol):
+    """A maker of a service that has work to do while it waits for the bus."""
+
+    async def work_offline(self) -> None:
+        """Work until cancelled."""
 
 
 def run_service(
@@ -54,7 +63,10 @@ async def _for_ever(
         bus = monitor.bus = Bus(options, name)
         monitor.service = None
         try:
-            await bus.open(wait=True)
+            if isinstance(make, WorksOffline):
+                await race(bus.open(wait=True), make.work_offline())
+            else:
+                await bus.open(wait=True)
             log.info("started", bus=options.address, prefix=options.prefix)
             service = monitor.service = make(bus)
             # After a protocol error nats-py closes for good, so the service starts afresh.

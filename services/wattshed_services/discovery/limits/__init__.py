@@ -1,0 +1,1 @@
+"""The host's side of power control: it sets the limits that the allocator sends."""
