@@ -218,6 +218,26 @@ channels:
     messages:
       MeterRef:
         $ref: '#/components/messages/MeterRef'
+  limits:
+    address: '{prefix}.v1.limits.{node}'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+      node:
+        $ref: '#/components/parameters/node'
+    messages:
+      Limits:
+        $ref: '#/components/messages/Limits'
+  cards:
+    address: '{prefix}.v1.cards.{node}'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+      node:
+        $ref: '#/components/parameters/node'
+    messages:
+      CardReport:
+        $ref: '#/components/messages/CardReport'
   facility_apply:
     address: '{prefix}.v1.facility.apply'
     parameters:
@@ -258,6 +278,14 @@ channels:
     messages:
       Hold:
         $ref: '#/components/messages/Hold'
+  facility_timed_cap:
+    address: '{prefix}.v1.facility.timed_cap'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      TimedCap:
+        $ref: '#/components/messages/TimedCap'
   facility_release:
     address: '{prefix}.v1.facility.release'
     parameters:
@@ -282,6 +310,14 @@ channels:
     messages:
       Hold:
         $ref: '#/components/messages/Hold'
+  facility_preview_cap:
+    address: '{prefix}.v1.facility.preview_cap'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      TimedCap:
+        $ref: '#/components/messages/TimedCap'
   facility_list:
     address: '{prefix}.v1.facility.list'
     parameters:
@@ -354,6 +390,8 @@ channels:
         $ref: '#/components/messages/Exported'
       HoldPreview:
         $ref: '#/components/messages/HoldPreview'
+      CapPreview:
+        $ref: '#/components/messages/CapPreview'
       DomainStatusPage:
         $ref: '#/components/messages/DomainStatusPage'
       Resumed:
@@ -672,6 +710,18 @@ operations:
       messages:
       - $ref: '#/channels/inbox/messages/Removed'
       - $ref: '#/channels/inbox/messages/ErrorReply'
+  limits:
+    action: send
+    summary: Sets a node's power limits.
+    channel:
+      $ref: '#/channels/limits'
+  cards:
+    action: receive
+    summary: A node's power limits, as read back.
+    channel:
+      $ref: '#/channels/cards'
+    tags:
+    - name: allocator
   facility_apply:
     action: receive
     summary: Set policy and budgets.
@@ -737,6 +787,19 @@ operations:
       messages:
       - $ref: '#/channels/inbox/messages/Receipt'
       - $ref: '#/channels/inbox/messages/ErrorReply'
+  facility_timed_cap:
+    action: receive
+    summary: Lower a cap a while.
+    channel:
+      $ref: '#/channels/facility_timed_cap'
+    tags:
+    - name: facility
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Receipt'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
   facility_release:
     action: receive
     summary: Lift a domain's holds.
@@ -775,6 +838,19 @@ operations:
         $ref: '#/channels/inbox'
       messages:
       - $ref: '#/channels/inbox/messages/HoldPreview'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  facility_preview_cap:
+    action: receive
+    summary: What a timed cap would do.
+    channel:
+      $ref: '#/channels/facility_preview_cap'
+    tags:
+    - name: allocator
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/CapPreview'
       - $ref: '#/channels/inbox/messages/ErrorReply'
   facility_list:
     action: receive
@@ -1213,6 +1289,16 @@ components:
               model: NVIDIA L4
               memory_bytes: 25769803776
               limit_watts: 72
+      - payload:
+          node: gpu2
+          agents:
+          - id: gpu2
+            gpus:
+            - id: GPU-0
+              limit_watts: 300
+              limit_range_watts:
+              - 100
+              - 300
     RollCall:
       name: RollCall
       traits:
@@ -1355,6 +1441,32 @@ components:
       - payload:
           domain: node:n1
           meter: push
+    Limits:
+      name: Limits
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Limits'
+      examples:
+      - payload:
+          node: gpu2
+          revision: 17
+          limits:
+            GPU-0: 180
+    CardReport:
+      name: CardReport
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/CardReport'
+      examples:
+      - payload:
+          node: gpu2
+          revision: 17
+          cards:
+          - id: GPU-0
+            limit_watts: 180
+            watts: 176.5
     Apply:
       name: Apply
       traits:
@@ -1476,6 +1588,33 @@ components:
           drain: true
           from: '2030-05-01T22:00:00Z'
           until: '2030-05-02T02:00:00Z'
+      - payload:
+          domain: pdu:r1b
+          also:
+          - pdu:r2b
+          feed_out: true
+      - payload:
+          domain: rack:r3
+          drain: true
+          from: '2030-05-01T22:00:00Z'
+          lead: 30m
+    TimedCap:
+      name: TimedCap
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/TimedCap'
+      examples:
+      - payload:
+          domain: rack:r1
+          watts: 12kW
+          reason: failed chiller
+          id: chiller-1
+      - payload:
+          domain: rack:r2
+          percent: 80
+          from: '2030-05-01T16:00:00Z'
+          until: '2030-05-01T19:00:00Z'
     HoldRef:
       name: HoldRef
       traits:
@@ -1522,6 +1661,35 @@ components:
               state: replacing
               to:
               - n7
+      - payload:
+          domain: pdu:r1b
+          nodes: 0
+          replicas: 0
+          feeds:
+          - domain: pdu:r1a
+            counted_watts: 9000
+            limit_watts: 10800
+            over: false
+    CapPreview:
+      name: CapPreview
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/CapPreview'
+      examples:
+      - payload:
+          domain: rack:r1
+          limit_watts: 10800
+          now_watts: 13500
+          floor_watts: 11100
+          shed_watts: 9700
+          minimum_watts: 9700
+          over_watts: 0
+          victims:
+          - workload: sweep
+            replica: 7c1e04b9a2d3-0
+            priority: -1
+            watts: 1400
     DomainStatusPage:
       name: DomainStatusPage
       traits:
@@ -1793,6 +1961,12 @@ components:
         preemptible:
           type: boolean
           default: false
+        min_gpu_watts:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
       required:
       - name
       additionalProperties: false
@@ -2094,7 +2268,10 @@ components:
       - agent
     GrantedCard:
       title: GrantedCard
-      description: '`share` is a decimal string, and `memory_bytes` that share of the card''s memory.'
+      description: '`share` is a decimal string, and `memory_bytes` that share of the card''s memory.
+
+
+        A controlled card has its present `limit_watts`, and is `limited_by` the cap of that domain.'
       type: object
       properties:
         id:
@@ -2108,6 +2285,16 @@ components:
         memory_bytes:
           anyOf:
           - type: integer
+          - type: 'null'
+          default: null
+        limit_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        limited_by:
+          anyOf:
+          - type: string
           - type: 'null'
           default: null
       required:
@@ -2515,6 +2702,12 @@ components:
         preemptible:
           type: boolean
           default: false
+        min_gpu_watts:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
         replicas:
           anyOf:
           - type: integer
@@ -2762,10 +2955,13 @@ components:
         \ decision as its `change`. A large workload sends these,\n  and soon after one `workload.changed`\
         \ that only `repeats` them\n- `node.joined`, `.changed`, `.lost`, `.back`, `.removed`, `.conflict`,\
         \ with `node:NAME`\n- `meter.stale`, `.fresh`, `.removed`, with the `domain` and the `meter`\n\
-        - `facility.applied`, `.held`, `.released`, `.labelled`\n- `cell.resumed`\n- `beat`, which only\
-        \ repeats the last `number`\n\nAn allocator numbers its events from 1 in each `epoch`, so a listener\
-        \ can tell that it missed\none. Facility's events have neither, nor have those of a paused cell.\
-        \ `ledger` is an id that\nchanges when the cell is restored or wiped."
+        - `facility.applied`, `.held`, `.capped`, `.released`, `.labelled`, when the change is stored\n\
+        - `hold.started`, `.ended`, and `cap.started`, `.ended` for a timed cap, with the `domain`\n-\
+        \ `limits.ignored` when a host does not set its power limits, and `.obeyed` when it does again\n\
+        - `cell.resumed`\n- `beat`, which only repeats the last `number`\n\nAn allocator numbers its events\
+        \ from 1 in each `epoch`, so a listener can tell that it missed\none. Facility's events have neither,\
+        \ nor have those of a paused cell. `ledger` is an id that\nchanges when the cell is restored or\
+        \ wiped."
       type: object
       properties:
         kind:
@@ -3034,7 +3230,9 @@ components:
         taken by something outside Wattshed; `busy` says that a process is on it. `fault` says why it
         is
 
-        not `healthy`.'
+        not `healthy`. A host that sets power limits gives the `limit_range_watts` that it accepts, and
+
+        `limit_watts` stays the full limit.'
       type: object
       properties:
         id:
@@ -3105,6 +3303,17 @@ components:
         fault:
           anyOf:
           - type: string
+          - type: 'null'
+          default: null
+        limit_range_watts:
+          anyOf:
+          - type: array
+            minItems: 2
+            maxItems: 2
+            prefixItems:
+            - type: number
+            - type: number
+            items: false
           - type: 'null'
           default: null
       required:
@@ -3226,7 +3435,12 @@ components:
       - excess_watts
     CardStatus:
       title: CardStatus
-      description: '`shares` and `free` are decimal strings.'
+      description: '`shares` and `free` are decimal strings.
+
+
+        A controlled card has the highest `limit_watts` that may be in force, the domain whose cap it
+
+        is `limited_by`, and the `watts` that it last drew.'
       type: object
       properties:
         id:
@@ -3255,6 +3469,21 @@ components:
           items:
             type: string
           default: []
+        limit_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        limited_by:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
       required:
       - id
       - agent
@@ -3509,6 +3738,63 @@ components:
       required:
       - domain
       additionalProperties: false
+    Limits:
+      title: Limits
+      description: 'Watts for every controlled card of a node. A slice or partition goes by its `parent`.
+
+
+        It is repeated until confirmed. A host ignores a `revision` that is not above its last.'
+      type: object
+      properties:
+        node:
+          type: string
+        revision:
+          type: integer
+        limits:
+          type: object
+          additionalProperties:
+            type: number
+      required:
+      - node
+      - revision
+      - limits
+    CardReport:
+      title: CardReport
+      description: 'A host sends it after each change and about once a second.
+
+
+        `revision` is that of the last command that it has carried out as far as it could, or 0.'
+      type: object
+      properties:
+        node:
+          type: string
+        revision:
+          type: integer
+        cards:
+          type: array
+          items:
+            $ref: '#/components/schemas/CardPower'
+      required:
+      - node
+      - revision
+      - cards
+    CardPower:
+      title: CardPower
+      description: The limit as it was read back from the card, and its draw where that is known.
+      type: object
+      properties:
+        id:
+          type: string
+        limit_watts:
+          type: number
+        watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+      required:
+      - id
+      - limit_watts
     Apply:
       title: Apply
       description: A facility to apply. A repeat with the same `request_id` gets the first one's receipt.
@@ -3599,6 +3885,19 @@ components:
         max_waiting:
           type: integer
           default: 200000
+        min_limit:
+          type: number
+          default: 0.5
+        shed_lead:
+          anyOf:
+          - type: number
+          - type: string
+          default: 2m
+        timed_caps:
+          type: array
+          items:
+            $ref: '#/components/schemas/TimedCap'
+          default: []
         request_id:
           anyOf:
           - type: string
@@ -3608,7 +3907,10 @@ components:
       additionalProperties: false
     Budget:
       title: Budget
-      description: '`other_watts` is lasting load that Wattshed does not place: switches, storage.'
+      description: '`other_watts` is lasting load that Wattshed does not place: switches, storage.
+
+
+        With `control`, the cards under this cap are power limited, on the hosts that offer it.'
       type: object
       properties:
         cap_watts:
@@ -3628,6 +3930,9 @@ components:
             - refuse
           - type: 'null'
           default: null
+        control:
+          type: boolean
+          default: false
       required:
       - cap_watts
       additionalProperties: false
@@ -3636,7 +3941,11 @@ components:
       description: 'Stops new placements in a domain; a `drain` also moves what runs there.
 
 
-        A repeat with the same `id` makes no second hold.'
+        A repeat with the same `id` makes no second hold. The domains in `also` are held in the same
+
+        change. A PDU whose `feed_out` is set is dead, which closes only the nodes with no other feed.
+
+        A drain begins to move work `lead` before its start.'
       type: object
       properties:
         domain:
@@ -3662,6 +3971,20 @@ components:
           default: null
         id:
           anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        also:
+          type: array
+          items:
+            type: string
+          default: []
+        feed_out:
+          type: boolean
+          default: false
+        lead:
+          anyOf:
+          - type: number
           - type: string
           - type: 'null'
           default: null
@@ -3692,6 +4015,51 @@ components:
           - type: 'null'
           default: null
       required: []
+      additionalProperties: false
+    TimedCap:
+      title: TimedCap
+      description: 'Lowers a domain''s cap for a time: to `watts`, or to `percent` of its budget''s cap.
+
+
+        The lowest cap in force counts. A repeat with the same `id` makes no second one.'
+      type: object
+      properties:
+        domain:
+          type: string
+        watts:
+          anyOf:
+          - type: number
+          - type: string
+          - type: 'null'
+          default: null
+        percent:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        reason:
+          type: string
+          default: ''
+        who:
+          type: string
+          default: ''
+        from:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - domain
       additionalProperties: false
     Receipt:
       title: Receipt
@@ -3739,7 +4107,10 @@ components:
       - confirmed
     HoldStatus:
       title: HoldStatus
-      description: A stored hold. `source` is `file` where `facility apply` made it.
+      description: 'A stored hold or, with `watts` or `percent`, a timed cap.
+
+
+        `source` is `file` where `facility apply` made it.'
       type: object
       properties:
         id:
@@ -3777,6 +4148,22 @@ components:
           - type: string
           - type: 'null'
           default: null
+        feed_out:
+          type: boolean
+          default: false
+        lead_seconds:
+          type: number
+          default: 0
+        watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        percent:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
       required:
       - id
       - domain
@@ -3797,6 +4184,7 @@ components:
           - hold
           - policy
           - team
+          - timed_cap
         name:
           type: string
         before:
@@ -3897,11 +4285,24 @@ components:
         max_waiting:
           type: integer
           default: 200000
+        min_limit:
+          type: number
+          default: 0.5
+        shed_lead:
+          anyOf:
+          - type: number
+          - type: string
+          default: 2m
+        timed_caps:
+          type: array
+          items:
+            $ref: '#/components/schemas/TimedCap'
+          default: []
       required: []
       additionalProperties: false
     Export:
       title: Export
-      description: Asks for the policy, the budgets and the holds that a file made.
+      description: Asks for the policy, the budgets, and the holds and timed caps that a file made.
       type: object
       properties: {}
       required: []
@@ -3940,10 +4341,12 @@ components:
       additionalProperties: false
     HoldRef:
       title: HoldRef
-      description: 'The holds on a domain, or just the one with `id`. `active` spares those still to come.
+      description: 'The holds and timed caps on a domain, or just the one with `id`.
 
 
-        A repeat with the same `request_id` gets the first one''s receipt, and lifts no newer hold.'
+        `active` spares those still to come. A repeat with the same `request_id` gets the first one''s
+
+        receipt, and lifts no newer hold.'
       type: object
       properties:
         domain:
@@ -3981,7 +4384,10 @@ components:
     HoldPreview:
       title: HoldPreview
       description: 'What a hold would do: close `nodes` nodes with `replicas` on them, and maybe drain
-        them.'
+        them.
+
+
+        For a feed that is out, `feeds` are the PDUs that carry its nodes.'
       type: object
       properties:
         domain:
@@ -3999,6 +4405,11 @@ components:
           type: array
           items:
             type: string
+          default: []
+        feeds:
+          type: array
+          items:
+            $ref: '#/components/schemas/FeedLoad'
           default: []
       required:
       - domain
@@ -4053,6 +4464,93 @@ components:
       - workload
       - replica
       - state
+    FeedLoad:
+      title: FeedLoad
+      description: What a PDU would carry while another feed is out, at the least that cards can be set
+        to.
+      type: object
+      properties:
+        domain:
+          type: string
+        counted_watts:
+          type: number
+        limit_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+        over:
+          type: boolean
+      required:
+      - domain
+      - counted_watts
+      - limit_watts
+      - over
+    CapPreview:
+      title: CapPreview
+      description: 'How a timed cap would be met, step by step, by what runs now and will outlast its
+        start.
+
+
+        The domain may draw `now_watts`, then `floor_watts` with its cards at their floors, then
+
+        `shed_watts` without the `victims`, and then `minimum_watts` with its cards at their minimum.
+
+        Steps that are not needed change nothing. `over_watts` would still be over `limit_watts`.'
+      type: object
+      properties:
+        domain:
+          type: string
+        limit_watts:
+          type: number
+        now_watts:
+          type: number
+        floor_watts:
+          type: number
+        shed_watts:
+          type: number
+        minimum_watts:
+          type: number
+        over_watts:
+          type: number
+        victims:
+          type: array
+          items:
+            $ref: '#/components/schemas/Shed'
+          default: []
+        more_victims:
+          type: integer
+          default: 0
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - domain
+      - limit_watts
+      - now_watts
+      - floor_watts
+      - shed_watts
+      - minimum_watts
+      - over_watts
+    Shed:
+      title: Shed
+      description: A replica that would be asked to stop, and the watts that this frees.
+      type: object
+      properties:
+        workload:
+          type: string
+        replica:
+          type: string
+        priority:
+          type: integer
+        watts:
+          type: number
+      required:
+      - workload
+      - replica
+      - priority
+      - watts
     DomainStatusPage:
       title: DomainStatusPage
       description: '`next` is null on the last page.'
@@ -4081,7 +4579,12 @@ components:
 
         `measured_watts` is the last reading of the domain''s own meter. `stale`: a meter that feeds
 
-        the domain is stale. `held`: a hold on it, or on a domain around it, is in force.'
+        the domain is stale. `held`: a hold on it, or on a domain around it, is in force.
+
+
+        Controlled cards are planned at their floors, and their limits allow `steered_watts` more.
+
+        `cap_watts` is the lowest cap that is being met, and `over_watts` what is still over its limit.'
       type: object
       properties:
         domain:
@@ -4147,6 +4650,20 @@ components:
           - $ref: '#/components/schemas/Drain'
           - type: 'null'
           default: null
+        timed_caps:
+          type: array
+          items:
+            $ref: '#/components/schemas/HoldStatus'
+          default: []
+        control:
+          type: boolean
+          default: false
+        steered_watts:
+          type: number
+          default: 0
+        over_watts:
+          type: number
+          default: 0
       required:
       - domain
       - counted_watts

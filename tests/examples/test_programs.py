@@ -8,9 +8,11 @@ from tests.support.cells import LiveCell
 from tests.support.command import command
 from tests.support.examples import EXAMPLES, start_hall
 from tests.support.jetstream import stream_api
+from tests.support.limits import listening
 from tests.support.processes import Process
 from tests.support.waiting import eventually
-from wattshed import Hold
+from wattshed import Hold, subjects
+from wattshed.messages import Limits
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.telemetry.service import Telemetry
 
@@ -126,3 +128,13 @@ async def test_the_controller_waits_for_room_gives_way_and_comes_back(
     urgent = await client.place({"name": "urgent", "gpus": 8, "queue": True, "priority": 1})
     await client.release(await client.wait_for_start(urgent))
     await has_said("waiting", "started", "stopped", "started")
+
+
+async def test_the_agent_obeys_the_newest_limits_within_its_range(bus, example):
+    async with listening(bus) as heard:
+        example("agent.py")
+        await eventually(lambda: heard.reports)
+        for revision, limits in ((5, {"GPU-0": 50}), (4, {"GPU-0": 60}), (6, {"GPU-1": 10})):
+            await bus.publish(subjects.LIMITS, Limits("gpu1", revision, limits), "gpu1")
+        await eventually(lambda: heard.last() == (6, {"GPU-0": 50, "GPU-1": 72}))
+    assert heard.inventories[0].cards[0].limit_range_watts == (40, 72)

@@ -96,8 +96,9 @@ def test_the_public_names_are_these():
     )
     requests += " ShardGroup Update"
     decisions = "Decision Event GrantedCard Receipt Rejection Replica Shard"
+    power = "CapPreview TimedCap"
     listings = "DomainStatus FacilityStatus HoldPreview MeterStatus NodeStatus"
     queues = "Quota QuotaStatus Team TeamStatus Waiting"
-    public = " ".join((clients, errors, requests, decisions, listings, queues)).split()
+    public = " ".join((clients, errors, requests, decisions, listings, queues, power)).split()
     assert sorted(wattshed.__all__) == sorted(public)
     assert [getattr(wattshed, name).__name__ for name in public] == public

@@ -32,8 +32,8 @@ def summarise(state: FacilityState, change: Change) -> Summary:
     lifted = [state.holds[i] for i in change.lifted if i in state.holds and i not in expired]
     found = [
         *(between(state.settings, change.settings) if change.settings else ()),
-        *(Difference("removed", "hold", hold.domain, before=hold) for hold in lifted),
-        *(Difference("added", "hold", hold.domain, after=hold) for hold in change.held),
+        *(Difference("removed", _kind(hold), hold.domain, before=hold) for hold in lifted),
+        *(Difference("added", _kind(hold), hold.domain, after=hold) for hold in change.held),
     ]
     found.sort(key=lambda difference: _ACTIONS.index(difference.action))
     holds = (*change.held, *lifted)
@@ -68,6 +68,10 @@ def _by_name(
         old, new = before.get(name), after.get(name)
         action: Any = "removed" if new is None else "added" if old is None else "changed"
         yield Difference(action, kind, name, old, new)
+
+
+def _kind(hold: HoldStatus) -> Literal["hold", "timed_cap"]:
+    return "timed_cap" if hold.is_cap else "hold"
 
 
 def _same(name: str, old: Any, new: Any) -> bool:
