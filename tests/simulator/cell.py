@@ -20,7 +20,7 @@ class Allocator(Process):
         super().__init__()
         self.cut_off = False
         self.intake = None
-        self._cell = cell
+        self._cell, self._delivered_at = cell, 0
         stores = (
             Store(s, cell.network, lambda: self.cut_off) for s in (cell.ledger, cell.facility)
         )
@@ -59,6 +59,17 @@ class Allocator(Process):
             assert type(work.reply) is not WattshedError, f"the engine failed on {work.message}"
             if work.ticket:
                 work.ticket(work.reply)
+            self._cell.witness.counts["making_room"] += (
+                getattr(work.reply, "code", "") == "making_room"
+            )
+            for command in work.output.commands:
+                self._cell.witness.commanded(command, self._delivered_at)
+                self._cell.network.send(self._cell.obey, command)
+        self._delivered_at = asyncio.get_running_loop().time()
+
+    def hear_cards(self, report):
+        if self.intake:
+            self.intake.hear_cards(report)
 
     def receive(self, route, message, answer):
         if self.intake:
@@ -77,6 +88,10 @@ class Cell:
         self.ledger = Stream(self.witness.ledger_stored, fenced)
         self.facility = Stream(self.witness.facility_stored)
         self.inventories = {inventory.node: inventory for inventory in inventories}
+        for inventory in inventories:
+            self.witness.limits.note_inventory(inventory)
+        self.hosts = self.witness.limits.hosts
+        self.rebooting = set()
         self.silent = set()
         self.room = Room()
         self.allocators = []
@@ -112,10 +127,23 @@ class Cell:
             if name not in self.silent:
                 self.network.send(self._hear, inventory)
 
-    async def keep_beating(self):
+    def obey(self, command):
+        if command.node not in self.silent | self.rebooting:
+            self.hosts[command.node].obey(command)
+            self.network.send(self._hear_cards, self.hosts[command.node].report())
+
+    async def keep_beating(self, reporting):
         while True:
             self.heartbeat()
-            await asyncio.sleep(HEARTBEAT_SECONDS)
+            for _ in range(2):
+                for name, host in self.hosts.items():
+                    if reporting and name not in self.silent | self.rebooting:
+                        self.network.send(self._hear_cards, host.report())
+                await asyncio.sleep(HEARTBEAT_SECONDS / 2)
+
+    def _hear_cards(self, report):
+        for allocator in self.leaders:
+            allocator.run(allocator.hear_cards, report)
 
     def _hear(self, inventory):
         for allocator in self.allocators:

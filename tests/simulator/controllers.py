@@ -171,6 +171,7 @@ class Controller:
         return shard | {
             "name": name,
             "shards_per_node": rng.choice([1, 1, 2]),
+            "min_gpu_watts": rng.choice([None, None, 200, 500]),
             "move": rng.choice(["replica", "shard"]),
             "max_moving": rng.choice([1, 1, 2]),
             "break_first": rng.random() < 0.3,

@@ -1,5 +1,7 @@
 """The simulated building: three racks of two hosts, each rack on two PDUs."""
 
+from msgspec.structs import replace
+
 from tests.support.engine import node
 from wattshed import Budget, Facility, Quota, Team
 
@@ -11,6 +13,8 @@ METERED = {"row:w": 13_000, "pdu:p0": 6_000, "pdu:p1": 4_000, "node:n0": 2_500, 
 METERED |= {f"rack:r{i}": 5_000 for i in range(3)}
 """The most that each meter reads, when it is right."""
 
+_RANGE = [200, 700]
+
 TEAMS = {
     "a": Team(guarantee=Quota(gpus=4), limit=Quota(gpus=10), weight=2),
     "b": Team(guarantee=Quota(watts=2_800), limit=Quota(watts=7_000)),
@@ -19,6 +23,7 @@ TEAMS = {
 FACILITY = Facility(
     teams=TEAMS,
     reserve_after=5,
+    shed_lead=3,
     measured_fresh=10,
     meter_lag=2,
     lost_after=7,
@@ -32,13 +37,23 @@ FACILITY = Facility(
 )
 
 
+def settings(rng):
+    """Most seeds have power control: of the row, of two racks, or of a PDU."""
+    controlled = rng.choice([(), ("row:w",), ("row:w",), ("rack:r0", "rack:r1"), ("pdu:p1",)])
+    budgets = {n: replace(b, control=n in controlled) for n, b in FACILITY.budgets.items()}
+    return replace(FACILITY, budgets=budgets)
+
+
 def hosts():
-    return [*(_host(name, 4) for name in NODES if name != SLICED), sliced_host(2)]
+    return [
+        *(_host(name, _cards(4, 0, 0, _RANGE)) for name in NODES if name != SLICED),
+        sliced_host(2),
+    ]
 
 
 def sliced_host(slices):
     """Its last card is cut into so many MIG slices."""
-    return _host(SLICED, _cards(3, 1, slices))
+    return _host(SLICED, _cards(3, 1, slices, _RANGE))
 
 
 def spares():
@@ -56,8 +71,8 @@ def _host(name, gpus):
     return node(name, gpus, row="w", rack=f"r{rack}", pdu=f"p{rack},p{rack + 1}")
 
 
-def _cards(whole, cut, slices):
-    card = {"model": "H100", "limit_watts": 700}
+def _cards(whole, cut, slices, limit_range=None):
+    card = {"model": "H100", "limit_watts": 700, "limit_range_watts": limit_range}
     return [card | {"id": f"cuda{i}"} for i in range(whole + cut)] + [
         card | {"id": f"cuda{i}-{k}", "parent": f"cuda{i}", "mig": PROFILE}
         for i in range(whole, whole + cut)

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from tests.simulator.controllers import answered
 from tests.simulator.hall import FACILITY, HELD, METERED, NODES, TEAMS
 from tests.simulator.network import Store
 from tests.support.engine import START
-from wattshed import Hold, Quota, Team, Unavailable, subjects
+from wattshed import Hold, Quota, Team, TimedCap, Unavailable, subjects
 from wattshed.messages import Confirm, Draw, Draws
 from wattshed_services.store.entries import LostSlot, encode
 from wattshed_services.store.facility import CHANGES, Change, FacilityState, stored_hold
@@ -23,8 +23,8 @@ _IMPOSSIBLE_WATTS = 60e6
 class Operator:
     """Writes the facility's journal as the facility service does, and has each change confirmed."""
 
-    def __init__(self, cell, rng):
-        self.cell, self.rng = cell, rng
+    def __init__(self, cell, rng, settings):
+        self.cell, self.rng, self.settings = cell, rng, settings
         self.state = FacilityState()
         self._journal = Journal(Store(cell.facility, cell.network), CHANGES, "operator")
 
@@ -52,6 +52,7 @@ class Operator:
     async def work(self, until):
         rng, clock = self.rng, asyncio.get_running_loop().time
         acts = {self._read: 7, self._hold: 6, self._relabel: 2, self._rebudget: 2, self._retune: 1}
+        acts |= {self._cap: 2, self._cut_a_feed: 1}
         metered = rng.sample(list(METERED), 3)
         while clock() < until:
             await asyncio.sleep(rng.uniform(0, 2.5))
@@ -70,12 +71,32 @@ class Operator:
 
     async def _hold(self):
         domain = self.rng.choice(HELD)
-        if len(self.state.holds) > 1 or domain in self.state.holds:
+        if len(self.state.holds.keys() - {"cap"}) > 1 or domain in self.state.holds:
             return await self.change(lifted=(next(iter(self.state.holds)),))
         hold = Hold(domain, drain=self.rng.random() < 0.6)
         if self.rng.random() < 0.3:
             await answered(self.cell.request, subjects.PREVIEW, hold)
         return await self.change(held=(stored_hold(hold, domain, "operator", _CREATED),))
+
+    async def _cap(self):
+        rng = self.rng
+        domain = rng.choice([*FACILITY.budgets, "node:n0"])
+        watts = round(METERED.get(domain, 5_000) * rng.uniform(0.3, 1))
+        soon = _CREATED + timedelta(seconds=asyncio.get_running_loop().time() + rng.uniform(1, 6))
+        times = {"start": soon, "end": soon + timedelta(seconds=5)} if rng.random() < 0.4 else {}
+        cap = TimedCap(domain, watts, **times)
+        if rng.random() < 0.3:
+            await answered(self.cell.request, subjects.PREVIEW_CAP, cap)
+        await self._toggle(stored_hold(cap, "cap", "operator", _CREATED))
+
+    async def _cut_a_feed(self):
+        outage = Hold(self.rng.choice(["pdu:p0", "pdu:p1"]), feed_out=True)
+        await answered(self.cell.request, subjects.PREVIEW, outage)
+        await self._toggle(stored_hold(outage, "outage", "operator", _CREATED))
+
+    async def _toggle(self, hold):
+        is_there = hold.id in self.state.holds
+        await (self.change(lifted=(hold.id,)) if is_there else self.change(held=(hold,)))
 
     async def _relabel(self):
         """A slip that is mended at once, or a change that stays."""
@@ -91,7 +112,9 @@ class Operator:
         rng, before = self.rng, self.state.settings
         domain = rng.choice(list(FACILITY.budgets))
         edit = rng.choice([{"other_watts": 3_000}, {"cap_watts": rng.randrange(4_000, 15_000)}])
-        budgets = before.budgets | {domain: replace(FACILITY.budgets[domain], **edit)}
+        if self.settings != FACILITY and rng.random() < 0.3:
+            edit = {"control": not self.settings.budgets[domain].control}
+        budgets = before.budgets | {domain: replace(self.settings.budgets[domain], **edit)}
         if rng.random() < 0.2:
             del budgets[domain]
         await self.change(settings=replace(before, budgets=budgets))

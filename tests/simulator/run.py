@@ -78,9 +78,13 @@ def _validated(step, one_in):
 
 async def _story(rng, fenced):
     cell = Cell(rng, hall.hosts(), fenced)
-    operator, controllers = Operator(cell, rng), [Controller(cell, rng, f"c{i}") for i in range(3)]
-    await operator.store(settings=hall.FACILITY)
-    beating = asyncio.create_task(cell.keep_beating())
+    settings = hall.settings(rng)
+    operator, controllers = (
+        Operator(cell, rng, settings),
+        [Controller(cell, rng, f"c{i}") for i in range(3)],
+    )
+    await operator.store(settings=settings)
+    beating = asyncio.create_task(cell.keep_beating(reporting=settings != hall.FACILITY))
     try:
         for _ in range(2):
             cell.start_allocator()
@@ -110,7 +114,9 @@ async def _retire_most_hosts(cell):
 async def _calm(cell, operator, controllers):
     """With room made and the silent nodes left lost, all that waits or moves must finish."""
     cell.inventories |= {host.node: host for host in hall.spares()}
-    await operator.change(settings=replace(hall.FACILITY, teams=dict.fromkeys(hall.TEAMS, Team())))
+    no_quotas = replace(operator.settings, teams=dict.fromkeys(hall.TEAMS, Team()))
+    caps = tuple(hold.id for hold in operator.state.holds.values() if hold.is_cap)
+    await operator.change(settings=no_quotas, lifted=caps)
     await asyncio.sleep(10)  # until no copy of an old request is in flight, or under way
     for decision in await answered(controllers[0].client.workloads):
         for controller in controllers:
@@ -165,7 +171,9 @@ async def _check_the_end(cell, controllers):
     assert facility == cell.witness.facility, "the facility's journal does not replay"
 
     listed = {d.domain: d for d in (await answered(controllers[0].client.facility)).domains}
-    for name in hall.FACILITY.budgets:
+    # A host that does not obey counts at more than its floors.
+    unsure = {d for node in cell.silent if audit.is_controlled(node) for d in audit.domains(node)}
+    for name in hall.FACILITY.budgets.keys() - unsure:
         planned = pytest.approx(audit.planned(name), abs=0.05)
         assert listed[name].planned_watts == planned, f"the running total of {name} has drifted"
 

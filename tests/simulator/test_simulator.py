@@ -9,6 +9,8 @@ from wattshed_services.allocator.engine.index.power import Power
 from wattshed_services.allocator.engine.model.meters import Meter
 from wattshed_services.allocator.engine.model.policy import PowerPolicy
 from wattshed_services.allocator.engine.model.quotas import Allowance
+from wattshed_services.allocator.engine.steering import commands
+from wattshed_services.allocator.engine.steering.control import Control
 from wattshed_services.allocator.ledger import Ledger
 from wattshed_services.store.scrub import Scrub
 
@@ -31,6 +33,9 @@ def test_nothing_is_overbooked_or_lost_and_all_moves_finish(first):
         "starts from the line",
         "preemptions",
         "timeouts",
+        "checked raises",
+        "sheddings",
+        "reboots",
     ):
         assert counts[happening], f"these seeds never led to: {happening}"
     assert counts["terms"] > 50
@@ -94,6 +99,8 @@ def suspects_all_silence(leader):
         (adoption, "_card_conflict", lambda *_: None, "overbooked"),
         (reconciler, "_moving", lambda *_: set(), "passed max_moving"),
         (Power, "remeasure", lambda *_: None, "a fresh build has|passed a cap"),
+        (commands, "may_raise", lambda *_: True, "was raised past the cap"),
+        (Control, "caps_short_for", lambda *_: [], "before its watts were free"),
         (Allowance, "covers", lambda *_: True, "passed its quota"),
         (liveness, "_silenced_together", suspects_all_silence, None),
     ],

@@ -61,10 +61,24 @@ async def weather(cell, rng, until):
         await passing(3)
         if rng.random() < 0.3:
             cell.inventories[SLICED] = sliced_host(rng.choice([0, 2, 3]))
-        cell.network.faultiness = rng.choice([0, 0.01, 0.05])
+        _trouble_hosts(cell, rng, rng.sample(NODES, 3))
+        cell.network.faultiness = rng.choice([0, 0.01, 0.05, 0.05])
         cell.silent ^= {rng.choice(NODES)} if len(cell.silent) < 2 else {min(cell.silent)}
         fault = rng.choice([crash, stop, freeze, freeze, partition, outage, shortage, loss])
         fault = refusal if fault is loss and rng.random() < 0.3 else fault
         cell.witness.counts[fault.__name__] += 1
         await fault(rng.choice(cell.leaders or cell.allocators))
     cell.network.faultiness = 0
+    _trouble_hosts(cell, rng, [None] * 3)
+
+
+def _trouble_hosts(cell, rng, nodes):
+    """One may reboot, keeping its limits; one ignore commands; and one draw above its limits."""
+    rebooting, deaf, overshooting = (node if rng.random() < 0.4 else None for node in nodes)
+    cell.rebooting = {rebooting}
+    cell.witness.counts["reboots"] += rebooting is not None
+    for name, host in cell.hosts.items():
+        host.is_deaf = name == deaf
+        for board in host.limits:
+            use = rng.choice([150, 400, 700]) if name != overshooting else 800
+            host.draws[board] = lambda limit, use=use: min(use, limit + 20 * (use > 700))

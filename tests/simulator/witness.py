@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from tests.support.audit import Audit
 from tests.support.engine import START
+from tests.support.limited_hosts import LimitAudit
 from tests.support.line_audit import LineAudit
 from wattshed_services.allocator.engine.model import records as r
 from wattshed_services.allocator.engine.model.format1 import RECORDS
@@ -28,6 +29,8 @@ class Witness:
         self.facility = FacilityState()
         self.line = LineAudit(self.audit)
         self.counts = self.line.counts
+        self.limits = LimitAudit(self.audit)
+        self._disturbed_at = 0
         self.specs = {}
         self._revisions = {0: self.facility.copy()}
         self._in_force = self._revisions[0]
@@ -49,7 +52,10 @@ class Witness:
                 case r.FacilitySeen(revision=revision):
                     assert revision >= self._in_force.revision, "the facility went back"
                     self._in_force = self._revisions[revision]
-                    audit.settings, audit.labels = self._in_force.settings, self._in_force.labels
+                    audit.put_in_force(self._in_force)
+                    self._disturbed_at = audit.now
+                case r.NodeSeen():
+                    self._disturbed_at = audit.now
                 case r.Epoch():
                     self.counts["terms"] += not record.resigned
                 case r.NodeLost(name=name):
@@ -61,6 +67,7 @@ class Witness:
                 audit.check_bookings()
                 if isinstance(record, r.Placed) and ADOPTING in record.status.request_ids[0]:
                     self.counts["adoptions"] += 1
+                    self._disturbed_at = audit.now
                 else:
                     self._check_admission({allocation.node for allocation in booked})
                     self.line.after(record, booked)
@@ -71,9 +78,16 @@ class Witness:
         self.counts["admissions"] += 1
         over = self.audit.over_limit(nodes)
         assert not over, f"an admission on {nodes} passed a cap: {over}"
-        held = {hold.domain for hold in self._in_force.holds.values()}
+        self.limits.check_booking(nodes)
+        held = {hold.domain for hold in self._in_force.holds.values() if not hold.is_cap}
         for node in nodes:
             assert not held & set(self.audit.domains(node)), f"{node} was held, and got a shard"
+
+    def commanded(self, command, batch_began):
+        """An adoption or an edit that was decided after it may have taken its room."""
+        is_checked = self._disturbed_at < batch_began
+        raises = self.limits.note_command(command, is_checked=is_checked)
+        self.counts.update({"commands": 1, "checked raises": raises and is_checked})
 
     def _check_change(self, change):
         audit, name = self.audit, change.name

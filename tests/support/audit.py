@@ -4,6 +4,7 @@ It reads nothing that the engine says of power: plans come from the settings, an
 readings themselves.
 """
 
+import math
 from collections import Counter, defaultdict
 from fractions import Fraction
 from functools import cache
@@ -36,6 +37,10 @@ def limit(cap_watts, margin):
     return int(power(cap_watts) * (1 - exact(margin)))
 
 
+def _in_full(_, card):
+    return card.limit_watts
+
+
 class Reading(NamedTuple):
     """By node under the meter, `shown` has the shards that it may have shown, and their plan."""
 
@@ -51,6 +56,7 @@ class Audit:
         self.now = 0
         self.settings = Facility()
         self.labels = {}
+        self._holds, self._feeds_turned = [], -math.inf
         self.inventories = {}
         self.uids = {}
         self.wanted = {}
@@ -59,6 +65,38 @@ class Audit:
         self.replicas = defaultdict(dict)
         self._readings = defaultdict(list)
         self._departed = []
+
+    def put_in_force(self, facility):
+        """Only timed caps and outages with no times count here, as a decision may be stored late."""
+        dark = self._dark()
+        self.settings, self.labels = facility.settings, facility.labels
+        self._holds = [hold for hold in facility.holds.values() if not (hold.start or hold.end)]
+        if dark != self._dark():
+            self._feeds_turned = self.now
+
+    def _dark(self):
+        return {hold.domain for hold in self._holds if hold.feed_out}
+
+    def limits(self):
+        """By capped domain."""
+        caps = {name: [budget.cap_watts] for name, budget in self.settings.budgets.items()}
+        for hold in self._holds:
+            if hold.watts:
+                caps.setdefault(hold.domain, []).append(hold.watts)
+        return {
+            n: min(limit(cap, self.settings.margin) for cap in some) for n, some in caps.items()
+        }
+
+    def is_controlled(self, node):
+        budgets = map(self.settings.budgets.get, self.domains(node, with_dead_feeds=True))
+        has_ranges = any(card.limit_range_watts for card in self.inventories[node].cards)
+        return has_ranges and any(budget and budget.control for budget in budgets)
+
+    def floor(self, card, shard):
+        asked = self.settings.min_limit * card.limit_watts
+        if shard and shard.min_gpu_milliwatts is not None:
+            asked = shard.min_gpu_milliwatts / 1000
+        return min(max(math.ceil(asked), card.limit_range_watts[0]), card.limit_watts)
 
     def follow(self, record):
         """Take a record, and give the allocations that it books."""
@@ -126,11 +164,13 @@ class Audit:
     def labels_of(self, node):
         return self.inventories[node].labels | self.labels.get(node, {})
 
-    def domains(self, node):
+    def domains(self, node, with_dead_feeds=False):
         """Each domain of a node, with how many share the node's draw once one feed has failed."""
         labels = self.labels_of(node)
         found = {f"{k}:{labels[k]}": 1 for k in ("site", "room", "row", "rack") if labels.get(k)}
         feeds = [name for name in labels.get("pdu", "").split(",") if name]
+        if self._holds and not with_dead_feeds:
+            feeds = [name for name in feeds if f"pdu:{name}" not in self._dark()] or feeds
         found |= {f"pdu:{name}": max(1, len(feeds) - 1) for name in feeds}
         return found | {f"node:{node}": 1}
 
@@ -138,10 +178,14 @@ class Audit:
         base = self.labels_of(node).get("base_watts", self.inventories[node].base_watts)
         return power(self.settings.node_watts if base is None else base)
 
-    def draw(self, node, shards):
-        """What those of the shards that are on a node add to its base."""
+    def draw(self, node, shards, in_force=None):
+        """What those of the shards that are on a node add to its base.
+
+        A controlled card counts at its floor, or at the limit that `in_force(node, card)` gives.
+        """
         settings, cards = self.settings, {card.id: card for card in self.inventories[node].cards}
-        awake, total = {card.id for card in cards.values() if card.used}, 0
+        awake, total = [(card.id, None) for card in cards.values() if card.used], 0
+        is_controlled = self.is_controlled(node)
 
         def board(card_id):
             return cards[card_id].parent or card_id
@@ -154,7 +198,7 @@ class Audit:
             held = [(card_id, shares) for card_id, shares in shard.cards if card_id in cards]
             if shard.declared_milliwatts is None:
                 total += cores
-                awake.update(card_id for card_id, _ in held)
+                awake += [(card_id, shard) for card_id, _ in held]
                 continue
             of_cards = sum(
                 board_limit(card_id)
@@ -164,13 +208,19 @@ class Audit:
                 for card_id, shares in held
             )
             declared = shard.declared_milliwatts * WATT // 1000
-            if settings.declared_floor == 1:
+            if settings.declared_floor == 1 or is_controlled:
                 total += max(cores, declared - of_cards)
-                awake.update(card_id for card_id, _ in held)
+                awake += [(card_id, shard) for card_id, _ in held]
             else:
                 floor = (cores + of_cards) * thousandths(settings.declared_floor) // 1000
                 total += max(declared, floor)
-        return total + sum({board(card_id): board_limit(card_id) for card_id in awake}.values())
+        boards = Counter()
+        for card_id, shard in awake:
+            card, counts = cards[card_id], board_limit(card_id)
+            if is_controlled and card.limit_range_watts:
+                counts = power(in_force(node, card) if in_force else self.floor(card, shard))
+            boards[board(card_id)] = max(boards[board(card_id)], counts)
+        return total + sum(boards.values())
 
     def read(self, domain, watts, taken, meter="push"):
         """A reading that was acknowledged just now, and taken no sooner than `taken`."""
@@ -181,7 +231,7 @@ class Audit:
             if domain in (within := self.domains(node)):
                 feeds = within[domain]  # the other feed may have failed already
                 own = [(one.id, a) for one in replicas for a in one.allocations if a.node == node]
-                shown[node] = own, self.draw(node, [a for _, a in own]) // feeds, feeds
+                shown[node] = own, self.draw(node, [a for _, a in own], _in_full) // feeds, feeds
         self._readings[domain, meter].append(Reading(taken, power(watts), shown))
 
     def planned(self, domain):
@@ -195,14 +245,17 @@ class Audit:
     def over_limit(self, nodes, shards=None):
         """The capped domains of these nodes that are past their limit."""
         count = self._count(self.shards() if shards is None else shards)
+        return self._past_their_limit(count, nodes)
+
+    def over_limit_in_force(self, nodes, in_force):
+        """The same by the limits that `in_force` gives, and with no meters."""
+        return self._past_their_limit(_Count(self, self.shards(), {}, in_force), nodes)
+
+    def _past_their_limit(self, count, nodes):
         touched = {domain for node in nodes for domain in count.within[node]}
-        return [
-            domain
-            for domain, budget in self.settings.budgets.items()
-            if domain in touched
-            # The engine rounds to the milliwatt, for each shard.
-            and count.counted(domain) - WATT // 20 > limit(budget.cap_watts, self.settings.margin)
-        ]
+        # The engine rounds to the milliwatt, for each shard.
+        limits = ((domain, most) for domain, most in self.limits().items() if domain in touched)
+        return [domain for domain, most in limits if count.counted(domain) - WATT // 20 > most]
 
     def _count(self, shards):
         return _Count(self, shards, self._loads())
@@ -213,8 +266,10 @@ class Audit:
             parse_seconds, (self.settings.measured_fresh, self.settings.peak_window)
         )
         loads, running = {}, {replica.id for replica in self._running()}
-        for (domain, _), readings in self._readings.items():
-            if self.now - readings[-1].taken < fresh:
+        for (domain, _), every in self._readings.items():
+            since = self._feeds_turned if domain[:4] == "pdu:" else -math.inf
+            readings = [one for one in every if one.taken > since and domain not in self._dark()]
+            if readings and self.now - readings[-1].taken < fresh:
                 for reading in (one for one in readings if self.now - one.taken < window):
                     load = self._load(domain, reading, running)
                     loads[domain] = max(load, loads.get(domain, load))
@@ -234,11 +289,11 @@ class Audit:
 class _Count:
     """The domains' totals for one set of shards."""
 
-    def __init__(self, audit, shards, loads):
+    def __init__(self, audit, shards, loads, in_force=None):
         self.within = {node: audit.domains(node) for node in audit.inventories}
         self._audit, self._loads = audit, loads
         self._other = {name: power(b.other_watts) for name, b in audit.settings.budgets.items()}
-        self._draw = cache(lambda node: audit.draw(node, shards))
+        self._draw = cache(lambda node: audit.draw(node, shards, in_force))
 
     def planned(self, domain):
         return self._idle(domain) + self._shards(domain)

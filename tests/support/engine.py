@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from tests.support.audit import Audit
+from tests.support.limited_hosts import LimitAudit
 from tests.support.line_audit import LineAudit
 from wattshed import messages as m
 from wattshed import subjects
@@ -65,6 +66,8 @@ class Cell:
         self.silent = set()
         self.ledger, self.events = [], []
         self.audit = Audit()
+        self.limit_audit, self.commands = LimitAudit(self.audit), []
+        self.hosts = self.limit_audit.hosts
         self.line_audit = LineAudit(self.audit)
         self.facility = FacilityState()
         self.engine = Engine(State(), "0", self.now)
@@ -77,7 +80,8 @@ class Cell:
     def ask(self, route, message):
         output = self.step(Request(route, message))
         while not output.answered:
-            output = self.step(Continue())
+            self.now += 0 if self.engine.is_busy else 0.25  # it waits for hosts
+            output = self.step(Continue() if self.engine.is_busy else Tick())
         self.settle()
         if isinstance(output.reply, WattshedError):
             raise output.reply
@@ -99,9 +103,20 @@ class Cell:
                 self.audit.check_bookings()
                 if getattr(given, "route", None) is not subjects.ADOPT:
                     self.line_audit.after(record, booked)
+                    self.limit_audit.check_booking({shard.node for shard in booked})
+        self.commands += output.commands
+        for command in output.commands:
+            self.limit_audit.note_command(command)
+            self.hosts[command.node].obey(command)
+        for command in output.commands:
+            self.report(command.node)
         if self.is_validated and (output.records or not isinstance(given, Request | Tick)):
             self.engine.state.validate(self.now)
         return output
+
+    def report(self, name):
+        if name not in self.silent:
+            self.step(Request(subjects.CARDS, self.hosts[name].report()))
 
     def place(self, name="w", **spec):
         return self.ask(subjects.PLACE, convert({"name": name} | spec, m.Workload))
@@ -159,15 +174,19 @@ class Cell:
 
     def announce(self, inventory):
         self.inventories[inventory.node] = inventory
+        self.limit_audit.note_inventory(inventory)
         self.ask(subjects.INVENTORY, inventory)
 
     def heartbeat(self):
         for name, inventory in self.inventories.items():
             if name not in self.silent:
+                self.limit_audit.note_inventory(inventory)
                 self.ask(subjects.INVENTORY, inventory)
+        for name in self.hosts:
+            self.report(name)
 
-    def wait(self, seconds):
-        for step in [5] * int(seconds // 5) + [seconds % 5]:
+    def wait(self, seconds, by=5):
+        for step in [by] * int(seconds // by) + [seconds % by]:
             self.now += step
             self.heartbeat()
             self.step(Tick())
@@ -179,6 +198,10 @@ class Cell:
     def hold(self, domain, **more):
         hold = stored_hold(m.Hold(domain, **more), domain, "operator", self.time())
         self._change(Change(self.facility.revision + 1, held=(hold,)))
+
+    def cap(self, domain, **more):
+        cap = stored_hold(m.TimedCap(domain, **more), f"cap-{domain}", "operator", self.time())
+        self._change(Change(self.facility.revision + 1, held=(cap,)))
 
     def lift(self, domain):
         self._change(Change(self.facility.revision + 1, lifted=(domain,)))
@@ -203,6 +226,6 @@ class Cell:
 
     def _change(self, change):
         self.facility.apply(change)
-        self.audit.settings, self.audit.labels = self.facility.settings, self.facility.labels
+        self.audit.put_in_force(self.facility)
         self.step(FacilityChanged(self.facility.copy()))
         self.settle()

@@ -63,8 +63,11 @@ class LineAudit:
     def _check_preemption(self, name, victims):
         audit, by = self._audit, victims[0].preempted_by
         self.counts["preemptions"] += 1
+        assert audit.rules[name].preemptible, f"{name} is not preemptible"
+        if by.startswith("cap:"):
+            self.counts["sheddings"] += 1
+            return
         theirs, mine = audit.rules[name], audit.rules[by]
-        assert theirs.preemptible, f"{name} is not preemptible"
         assert mine.queue, f"{by} is not queued work"
         assert audit.wanted[by].queued, f"{by} does not wait"
         assert (audit.uids[name], audit.uids[by]) not in self._evicted, "they evict each other"
@@ -87,17 +90,24 @@ class LineAudit:
                 part = Fraction(shares, thousandths(card.shares) * (parts if card.parent else 1))
                 use["gpus"] += part
                 use[card.model.lower()] += part
-                watts += wakes * part * power(card.limit_watts or self._audit.settings.gpu_watts)
+                watts += wakes * part * self._counts_as(shard, card)
             use["watts"] += Fraction(watts, WATT)
         return use
+
+    def _counts_as(self, shard, card):
+        audit = self._audit
+        if card.limit_range_watts and audit.is_controlled(shard.node):
+            return power(audit.floor(card, shard))
+        return power(card.limit_watts or audit.settings.gpu_watts)
 
     def _own_power(self, shard):
         """What it draws besides the cards that count in full, and whether those do."""
         audit = self._audit
         cards = {card.id: card for card in audit.inventories[shard.node].cards}
         wakes = shard.declared_milliwatts is None or audit.settings.declared_floor == 1
-        boards = {cards[one].parent or one: cards[one].limit_watts for one, _ in shard.cards}
-        in_full = sum(power(limit or audit.settings.gpu_watts) for limit in boards.values())
+        wakes |= audit.is_controlled(shard.node)
+        boards = {cards[one].parent or one: cards[one] for one, _ in shard.cards}
+        in_full = sum(self._counts_as(shard, card) for card in boards.values())
         return audit.draw(shard.node, [shard]) - wakes * in_full, wakes
 
 

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 
 from prometheus_client import Metric
 
 from wattshed.errors import WattshedError
-from wattshed.messages import Decision, DomainStatus, Listing
+from wattshed.messages import Decision, DomainStatus, HoldStatus, Listing
 from wattshed_services.allocator.engine.handlers import listings, liveness
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.line_metrics import LineTally, of_the_line
@@ -18,11 +19,33 @@ from wattshed_services.runtime.metrics import Durations, counters, gauge, gauges
 
 _DOMAINS_IN_A_TURN = 200
 
+
+def _has_begun(holds: Iterable[HoldStatus]) -> bool:
+    return any(hold.has_begun(datetime.now(UTC)) for hold in holds)
+
+
+def _scheduled_drains(domain: DomainStatus) -> Iterable[HoldStatus]:
+    return (hold for hold in domain.holds if hold.drain and hold.start)
+
+
 # A domain has no series where the value is None.
 _OF_A_DOMAIN: dict[str, tuple[str, Callable[[DomainStatus], float | None]]] = {
     "planned_watts": ("Planned draw, with other load.", lambda d: d.planned_watts),
     "counted_watts": ("Planned draw plus the measured excess.", lambda d: d.counted_watts),
     "limit_watts": ("The cap less the margin.", lambda d: d.limit_watts),
+    "steered_watts": (
+        "What power limits allow above the floors.",
+        lambda d: d.steered_watts if d.control else None,
+    ),
+    "over_watts": (
+        "What it may draw over its limit, with power limits as they are.",
+        lambda d: None if d.limit_watts is None else d.over_watts,
+    ),
+    "timed_cap": ("1 while a timed cap has started.", lambda d: _has_begun(d.timed_caps) or None),
+    "window_replicas": (
+        "Replicas that are still there, though a scheduled drain's window has opened.",
+        lambda d: d.drain.remaining if d.drain and _has_begun(_scheduled_drains(d)) else None,
+    ),
     "measured_watts": ("The last reading of the domain's own meter.", lambda d: d.measured_watts),
     "reading_age_seconds": ("The age of that reading.", lambda d: d.reading_age_seconds),
     "stale": ("1 while a meter that feeds the domain is stale.", lambda d: d.stale or None),
@@ -44,6 +67,7 @@ class Tally:
     def __init__(self) -> None:
         self.appends = Durations("ledger_append_duration_seconds", "Of one group commit.")
         self._line = LineTally()
+        self._commands = self._bad_reports = 0
         self._requests = Durations(
             "request_duration_seconds",
             "From a request's arrival to its reply, with the wait for the ledger.",
@@ -54,6 +78,8 @@ class Tally:
 
     def count(self, work: Work, seconds: float) -> None:
         self._line.count(work.output)
+        self._commands += len(work.output.commands)
+        self._bad_reports += work.bad_reports
         if work.route is None:
             return
         self._requests.add(seconds, work.route.path)
@@ -76,6 +102,8 @@ class Tally:
             self._requests.family(),
             self.appends.family(),
             *self._line.families(),
+            counters("limit_commands", "Sent to hosts, with repeats.", [], [((), self._commands)]),
+            counters("bad_card_reports", "Dropped as untrue.", [], [((), self._bad_reports)]),
         ]
 
 
@@ -105,7 +133,15 @@ def _of_the_cell(leader: LeaderState) -> list[Metric]:
     stale = sum(meter.stale for meter in state.meters)
     meters.add_metric(["fresh"], state.meters.count - stale)
     meters.add_metric(["stale"], stale)
+    control, hosts = (
+        leader.control,
+        gauges("limit_hosts", "Hosts that offer power limits.", "state"),
+    )
+    hosts.add_metric(["confirmed"], len(control.hosts) - len(control.unconfirmed))
+    hosts.add_metric(["unconfirmed"], len(control.unconfirmed) - len(control.ignoring))
+    hosts.add_metric(["ignoring"], len(control.ignoring))
     return [
+        hosts,
         gauge("epoch", "Rises by one with each change of leader.", state.epoch.number),
         gauge("workloads", "Workloads that are placed or waiting.", len(state.workloads)),
         gauge(

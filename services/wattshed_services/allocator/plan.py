@@ -4,15 +4,35 @@ import time
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
+from msgspec.structs import astuple
+
 from wattshed import subjects
-from wattshed.messages import Decision, Draws, Facility, Workload
+from wattshed.messages import CardPower, CardReport, Decision, Draws, Facility, ReplicaRef, Workload
 from wattshed_services.allocator.engine.engine import Engine
-from wattshed_services.allocator.engine.handlers import warnings
-from wattshed_services.allocator.engine.io import FacilityChanged, Surroundings
+from wattshed_services.allocator.engine.handlers import power_limits, warnings
+from wattshed_services.allocator.engine.io import (
+    Continue,
+    FacilityChanged,
+    Input,
+    Output,
+    Request,
+    Surroundings,
+)
 from wattshed_services.allocator.engine.scheduler.packing import Packing
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.files.cluster import Cluster
 from wattshed_services.store.facility import FacilityState
+
+
+class OfflineEngine(Engine):
+    """Its hosts set power limits at once, and report no draw."""
+
+    def step(self, given: Input, now: float) -> Output:
+        output = super().step(given, now)
+        for node, revision, limits in map(astuple, output.commands):
+            cards = tuple(CardPower(board, watts) for board, watts in limits.items())
+            super().step(Request(subjects.CARDS, CardReport(node, revision, cards)), now)
+        return output
 
 
 def engine_for(
@@ -26,7 +46,7 @@ def engine_for(
 
     Without a `wall` time, `now` is that too.
     """
-    engine = Engine(State(packing), "plan", now)
+    engine = OfflineEngine(State(packing), "plan", now)
     wall = now if wall is None else wall
     engine.step(Surroundings(wall - now), now)
     facility = FacilityState()
@@ -51,4 +71,14 @@ def plan(
     engine = engine_for(cluster, now, warn=warn)
     for warning in warnings.of_facility(engine.leader):
         warn(warning)
-    return [engine.ask(subjects.PLACE, workload, now) for workload in workloads]
+    decisions = [engine.ask(subjects.PLACE, workload, now) for workload in workloads]
+    if not (engine.leader.control.hosts or engine.leader.queue.line):
+        return decisions
+    # Later workloads have changed the limits and the places in line of earlier ones.
+    now += power_limits.round_seconds(engine.leader)
+    engine.step(Continue(), now)
+    while engine.is_busy:
+        engine.step(Continue(), now)
+    return [
+        engine.ask(subjects.EXPLAIN, ReplicaRef(d.workload), now) if d.uid else d for d in decisions
+    ]

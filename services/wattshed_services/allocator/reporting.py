@@ -1,7 +1,7 @@
 """Tells of finished work in its trace and in the log."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from opentelemetry import trace
@@ -11,7 +11,7 @@ from opentelemetry.trace import Link, NonRecordingSpan, Span, SpanKind
 from wattshed import subjects
 from wattshed._transport import traces
 from wattshed.errors import WattshedError
-from wattshed.messages import Decision, Event, WorkloadRef
+from wattshed.messages import Decision, Event, Limits, WorkloadRef
 from wattshed_services.allocator.engine.io import Output
 from wattshed_services.allocator.engine.model.records import RejectionRecord
 from wattshed_services.allocator.work import Work
@@ -31,7 +31,7 @@ DECIDING = {
 }
 """The requests that can be refused, each with the name of its operation."""
 
-_WARNINGS = ("node.lost", "node.conflict", "meter.stale")
+_WARNINGS = ("node.lost", "node.conflict", "meter.stale", "limits.ignored")
 _NODES_NAMED = 32
 _NO_SPAN_ID = "f" * 16
 _CAP_TERMS = ("cap", "limit", "planned", "excess", "earlier", "shard")
@@ -76,6 +76,14 @@ def describe(span: Span, work: Work, append: Append) -> None:
                 _describe_refusal(span, work.reply, work.output.rejections)
     elif isinstance(work.message, WorkloadRef):
         span.set_attribute("wattshed.workload", work.message.name)
+
+
+def describe_commands(span: Span, commands: Sequence[Limits]) -> None:
+    if span.is_recording():
+        span.set_attribute("wattshed.nodes", [one.node for one in commands[:_NODES_NAMED]])
+        span.set_attribute("wattshed.node_count", len(commands))
+        span.set_attribute("wattshed.watts", float(sum(sum(c.limits.values()) for c in commands)))
+        span.set_attribute("wattshed.limits.revision", max(one.revision for one in commands))
 
 
 def log_events(events: Iterable[Event]) -> None:

@@ -16,7 +16,7 @@ from wattshed import subjects
 from wattshed._transport import traces
 from wattshed._transport.bus import Bus, Delivery
 from wattshed.errors import InvalidRequest, Unavailable
-from wattshed.messages import Event, Inventory, RollCall
+from wattshed.messages import CardReport, Event, Inventory, Limits, RollCall
 from wattshed.subjects import Route
 from wattshed_services.allocator import metrics, reporting
 from wattshed_services.allocator.engine.engine import HANDLERS
@@ -36,6 +36,7 @@ from wattshed_services.store.reserve import Reserve
 
 _READY_POLL_SECONDS = 0.05
 _TURNS_FOR_A_MESSAGE = 8
+_UNANSWERED = (subjects.INVENTORY, subjects.CARDS)
 
 
 class _Ticket(NamedTuple):
@@ -92,9 +93,11 @@ class Allocator:
     async def attending(self, intake: Intake) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as subscriptions:
             subscriptions.callback(self._end_unanswered)
-            for route in (route for route in HANDLERS if route is not subjects.INVENTORY):
+            for route in (route for route in HANDLERS if route not in _UNANSWERED):
                 listening = self._bus.listen(route, partial(self._submit, intake, route))
                 await subscriptions.enter_async_context(listening)
+            hearing = self._bus.listen(subjects.CARDS, partial(self._hear_cards, intake))
+            await subscriptions.enter_async_context(hearing)
             yield
 
     async def call_roll(self) -> None:
@@ -108,6 +111,8 @@ class Allocator:
             inbox, span, arrived = work.ticket or _unasked(work)
             for event in work.output.events:
                 await self._publish(event, span)
+            if work.output.commands:
+                await self._command(work.output.commands)
             await self._bus.answer(inbox, work.reply)
             self._tally.count(work, time.monotonic() - arrived)
             if span.is_recording():
@@ -119,6 +124,16 @@ class Allocator:
     async def _hear(self, delivery: Delivery[Inventory]) -> None:
         self._bus.check_sender(subjects.INVENTORY, delivery, delivery.message.node)
         self.candidate.hear(delivery.message)
+
+    async def _hear_cards(self, intake: Intake, delivery: Delivery[CardReport]) -> None:
+        self._bus.check_sender(subjects.CARDS, delivery, delivery.message.node)
+        intake.hear_cards(delivery.message)
+
+    async def _command(self, commands: Sequence[Limits]) -> None:
+        with traces.working("set limits") as span:
+            reporting.describe_commands(span, commands)
+            for command in commands:
+                await self._bus.publish(subjects.LIMITS, command, command.node)
 
     async def _submit(
         self, intake: Intake, route: Route[Any, Any], delivery: Delivery[Any]

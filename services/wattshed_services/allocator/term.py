@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
-from collections import deque
+import math
+from collections import OrderedDict, deque
 
-from wattshed import subjects
+from wattshed import limits, subjects
 from wattshed.errors import Unavailable
-from wattshed.messages import Inventory
+from wattshed.messages import CardReport, Inventory
 from wattshed.messages.inventory import HEARTBEAT_SECONDS
 from wattshed_services.allocator.engine.engine import Engine, EngineFault
 from wattshed_services.allocator.engine.handlers import liveness
@@ -42,6 +43,7 @@ _DEAF_SECONDS = 3.0
 _ROLL_CALL_SECONDS = 1.0
 _FACILITY_POLL_SECONDS = 1.0
 _UPKEEP_PATIENCE_SECONDS = 10.0
+_WARNING_SECONDS = 10.0
 _DECISIONS_IN_A_TURN = 16
 _HEARTBEATS_IN_A_TURN = 256
 
@@ -74,6 +76,8 @@ class Term:
         self._ledger = Ledger(journal, state, world)
         self._queue: deque[Work] = deque()
         self._confirms: list[Work] = []
+        self._reports: OrderedDict[str, CardReport] = OrderedDict()
+        self._warned_at = -math.inf
         self._under_way = UnderWay()
         self._wake = asyncio.Event()
         self._facility_changed = asyncio.Event()
@@ -121,6 +125,11 @@ class Term:
             self._queue.append(work)
             self._wake.set()
 
+    def hear_cards(self, report: CardReport) -> None:
+        if len(self._reports) < limits.NODES:
+            self._reports[report.node] = report
+            self._wake.set()
+
     def wake(self) -> None:
         """There are heartbeats to read."""
         self._wake.set()
@@ -143,13 +152,15 @@ class Term:
 
     async def _decide(self) -> None:
         while True:
-            if self._queue or self._heartbeats or self.engine.is_busy:
+            if self._queue or self._heartbeats or self._reports or self.engine.is_busy:
                 await self._world.give_way(self.engine.is_busy)
             else:
                 self._wake.clear()
                 await self._wake.wait()
             for inventory in self._heartbeats.take(_HEARTBEATS_IN_A_TURN):
                 self._hear(inventory)
+            for _ in range(min(len(self._reports), _HEARTBEATS_IN_A_TURN)):
+                self._hear_cards(self._reports.popitem(last=False)[1])
             for _ in range(min(len(self._queue), _DECISIONS_IN_A_TURN)):
                 self._handle(self._queue.popleft())
             if self.engine.is_busy:
@@ -191,6 +202,13 @@ class Term:
         if error := self._step(Request(subjects.INVENTORY, inventory)).reply:
             log.warning("bad inventory", node=inventory.node, cause=error.message)
 
+    def _hear_cards(self, report: CardReport) -> None:
+        if error := self._step(Request(subjects.CARDS, report)).reply:
+            self._ledger.add(Work(bad_reports=1))
+            if self._clock() > self._warned_at + _WARNING_SECONDS:
+                self._warned_at = self._clock()
+                log.warning("bad card report", node=report.node, cause=error.message)
+
     def _step(self, given: Input) -> Output:
         output = self.engine.step(given, self._clock())
         self._store(output)
@@ -198,7 +216,7 @@ class Term:
 
     def _store(self, output: Output) -> None:
         """What no request waits for."""
-        if output.records or output.events:
+        if output.records or output.events or output.commands:
             self._ledger.add(Work(output=output))
 
     async def _tick(self) -> None:
@@ -213,6 +231,7 @@ class Term:
                 beaten = now
             self._look_around()
             self._step(Tick(beat, after_deafness=deaf))
+            self._wake.set()
             if deaf:
                 await self._world.call_roll()
 
@@ -230,6 +249,7 @@ class Term:
             self._facility.require(self.engine.state.facility_seen)
             if self._facility.state.revision > self.engine.state.facility_seen:
                 self._step(FacilityChanged(self._facility.state.copy()))
+                self._wake.set()
             for _ in range(confirms):
                 self._handle(self._confirms.pop(0))
             if self._clock() - kept_up > SCRUB_SECONDS:

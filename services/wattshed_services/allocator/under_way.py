@@ -10,6 +10,7 @@ _MAY_BE_LONG = {
     subjects.SCALE,
     subjects.TRY_UPDATE,
     subjects.PREVIEW,
+    subjects.PREVIEW_CAP,
     subjects.EXPLAIN,
     subjects.WORKLOADS,
 }

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from wattshed.messages import CardReport
 from wattshed.subjects import Route
 from wattshed_services.allocator.engine.io import Output
 
@@ -24,6 +25,7 @@ class Work:
     output: Output = field(default_factory=Output)
     is_copy: bool = False
     stored: bool = False
+    bad_reports: int = 0
 
 
 class Room(NamedTuple):
@@ -37,6 +39,9 @@ class Room(NamedTuple):
 class Intake(Protocol):
     def submit(self, work: Work) -> None:
         """Queue a request, or raise `Unavailable`."""
+
+    def hear_cards(self, report: CardReport) -> None:
+        """Take a host's report, in place of any that is unread."""
 
 
 class World(Protocol):
@@ -58,4 +63,4 @@ class World(Protocol):
         """Ask for every node's inventory and every meter's last reading."""
 
     async def deliver(self, done: Sequence[Work], sequence: int, append_seconds: float) -> None:
-        """Publish the events and send the replies of work that is stored, up to `sequence`."""
+        """Send the events, commands and replies of work that is stored, up to `sequence`."""

@@ -1,8 +1,9 @@
 """The engine's front: an input and the time go in; a reply, records and events come out."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
+from itertools import cycle, islice
 from types import GeneratorType
 from typing import Any, TypeVar, assert_never
 
@@ -12,6 +13,7 @@ from wattshed.subjects import Route
 from wattshed_services.allocator.engine.handlers import (
     admission,
     adoption,
+    calendar,
     dispatch,
     drains,
     facility,
@@ -20,13 +22,16 @@ from wattshed_services.allocator.engine.handlers import (
     nodes,
     notifications,
     placing,
+    power_limits,
     readings,
     reconciler,
     replicas,
     time_limits,
+    timed_caps,
     updates,
 )
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
+from wattshed_services.allocator.engine.handlers.making_room import MakingRoom
 from wattshed_services.allocator.engine.io import (
     Continue,
     FacilityChanged,
@@ -47,6 +52,9 @@ Reply = TypeVar("Reply")
 
 PAUSES_IN_A_SLICE = 16
 
+_WAITS_FOR_WATTS_SECONDS = 1
+"""Then the answer is `making_room`, before a client would take the silence for a fault."""
+
 HANDLERS: dict[Route[Any, Any], Callable[[LeaderState, Any], Any]] = {
     subjects.PLACE: placing.place,
     subjects.DRY_RUN: placing.dry_run,
@@ -64,6 +72,8 @@ HANDLERS: dict[Route[Any, Any], Callable[[LeaderState, Any], Any]] = {
     subjects.REMOVE_NODE: nodes.remove,
     subjects.DRAW: readings.take,
     subjects.REMOVE_METER: readings.remove_meter,
+    subjects.CARDS: power_limits.hear,
+    subjects.PREVIEW_CAP: timed_caps.preview,
     subjects.CONFIRM: facility.confirm,
     subjects.RESUME: admission.resume,
     subjects.PREVIEW: drains.preview,
@@ -92,6 +102,7 @@ class EngineFault(Exception):
 @dataclass(slots=True)
 class _Job:
     request: Request
+    began: float
     work: Sliced[Any] | None = None
 
     @property
@@ -114,7 +125,9 @@ class Engine:
         self._jobs: deque[_Job] = deque()
         self._waiting: dict[str, deque[_Job]] = {}
         """By the name of each workload that has a job: the jobs that wait for that one."""
-        self._is_lines_turn = False
+        self._parked: list[tuple[str, _Job]] = []
+        """Jobs that wait for power limits to be lowered, each with its workload's name."""
+        self._turns = cycle((self._steer, self._dispatch, self._resume))
         for workload in state.workloads.values():
             leader.renew(workload)
             if reconciler.may_be_unfinished(workload):
@@ -124,15 +137,16 @@ class Engine:
 
     @property
     def is_busy(self) -> bool:
-        """Whether there is a request, or a round of the line, that `Continue` would advance."""
-        return bool(self._jobs) or dispatch.has_work(self.leader)
+        """Whether `Continue` would advance a request, the line or steering."""
+        leader = self.leader
+        return bool(self._jobs) or dispatch.has_work(leader) or power_limits.has_work(leader)
 
     @property
     def next_wake(self) -> float:
         """When a `Tick` next matters to time limits, holds or the line."""
         leader, queue = self.leader, self.leader.queue
         deadline = queue.tenants.deadlines[0][0] if queue.tenants.deadlines else NEVER
-        by_the_wall = min(deadline, leader.index.holds.until) - leader.surroundings.wall_offset
+        by_the_wall = min(deadline, leader.index.calendar.until) - leader.surroundings.wall_offset
         return min(by_the_wall, queue.wake_at if queue.line else NEVER)
 
     def step(self, given: Input, now: float) -> Output:
@@ -140,9 +154,11 @@ class Engine:
         leader = self.leader
         leader.now, leader.trace_id = now, None
         readings.expire(leader)
+        if self.state.facility.holds:
+            calendar.follow(leader)
         match given:
             case Request():
-                self._begin(_Job(given))
+                self._begin(_Job(given, now))
             case Continue():
                 self._continue()
             case Submit():
@@ -162,6 +178,8 @@ class Engine:
         """For a caller that stores nothing and has no other request. An error is raised."""
         output = self.step(Request(route, message), now)
         while output.answered is None:
+            if not self.is_busy:
+                raise MakingRoom(self._parked.pop()[0])
             output = self.step(Continue(), now)
         while self.is_busy:
             self.step(Continue(), now)
@@ -171,14 +189,37 @@ class Engine:
         return reply
 
     def _continue(self) -> None:
-        """The line and the requests take turns."""
-        self._is_lines_turn = not (self._is_lines_turn and self._jobs)
-        if self._is_lines_turn and dispatch.has_work(self.leader):
-            for _ in range(PAUSES_IN_A_SLICE):
-                if dispatch.has_work(self.leader):
-                    dispatch.advance(self.leader)
-        elif self._jobs:
+        """Steering, the line and the requests take turns."""
+        for take_turn in islice(self._turns, 3):
+            if take_turn():
+                return
+
+    def _steer(self) -> bool:
+        did_work = self._advance_rounds(power_limits.has_work, power_limits.advance)
+        self._unpark(self.leader.watts_freed_for)
+        self.leader.watts_freed_for = []
+        return did_work
+
+    def _dispatch(self) -> bool:
+        return self._advance_rounds(dispatch.has_work, dispatch.advance)
+
+    def _resume(self) -> bool:
+        if has_job := bool(self._jobs):
             self._advance(self._jobs.popleft())
+        return has_job
+
+    def _advance_rounds(
+        self, has_work: Callable[[LeaderState], bool], advance: Callable[[LeaderState], None]
+    ) -> bool:
+        pauses = 0
+        while pauses < PAUSES_IN_A_SLICE and has_work(self.leader):
+            advance(self.leader)
+            pauses += 1
+        return pauses > 0
+
+    def _unpark(self, names: Container[str]) -> None:
+        self._jobs.extend(job for name, job in self._parked if name in names)
+        self._parked = [(name, job) for name, job in self._parked if name not in names]
 
     def _begin(self, job: _Job) -> None:
         if self._waiting and job.name in self._waiting:
@@ -193,12 +234,18 @@ class Engine:
             reply = self._run_a_slice(job)
         except StopIteration as end:
             reply = end.value
+        except MakingRoom as error:
+            reply = error
+            if leader.now < job.began + _WAITS_FOR_WATTS_SECONDS:
+                job.work, reply = None, job
+                self._parked.append((error.name, job))
         except WattshedError as error:
             reply = error
         except Exception as error:
             raise EngineFault(request) from error
         if reply is job:
-            self._jobs.append(job)
+            if job.work:
+                self._jobs.append(job)
             if job.name:
                 self._waiting.setdefault(job.name, deque())
             return
@@ -234,7 +281,10 @@ class Engine:
         replicas.expire_leases(leader)
         time_limits.expire(leader)
         reconciler.sweep(leader)
+        timed_caps.shed(leader)
         dispatch.tick(leader)
+        power_limits.tick(leader)
+        self._unpark({name for name, _ in self._parked})
         if leader.now - leader.minute_began >= 60:
             leader.minute_began = leader.now
             if self.state.spent:

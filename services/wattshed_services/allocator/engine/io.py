@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from wattshed.messages import Event, Workload
+from wattshed.messages import Event, Limits, Workload
 from wattshed.subjects import Route
 from wattshed_services.allocator.engine.model.records import RejectionRecord
 from wattshed_services.store.facility import FacilityState
@@ -81,10 +81,10 @@ class Eviction(NamedTuple):
 
 @dataclass(slots=True)
 class Output:
-    """Nobody may hear of the `reply` or the `events` before the `records` are stored.
+    """Nobody may hear the `reply`, `events` or `commands` before the `records` are stored.
 
     `answered` is the request that this step finished, if any. Its `reply` may be a
-    `WattshedError`, and the request has then changed nothing. What follows `events` is for
+    `WattshedError`, and the request has then changed nothing. What follows `commands` is for
     traces and metrics.
     """
 
@@ -92,6 +92,7 @@ class Output:
     reply: Any = None
     records: list[bytes] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
+    commands: list[Limits] = field(default_factory=list)
     rejections: tuple[RejectionRecord, ...] = ()
     watts: float = 0
     waits: list[Wait] = field(default_factory=list)

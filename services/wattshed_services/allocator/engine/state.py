@@ -31,6 +31,7 @@ class State:
         self.spent = Spent()
         self.run_times = RunTimes()
         self.usage = r.UsageNoted(0, ())
+        self.revisions = r.RevisionsTaken(0)
         self.packing = packing or Packing()
         self.facility_seen = 0
         self.facility = FacilityState()
@@ -83,6 +84,8 @@ class State:
                 self.run_times.note(record.team, record.user, *record.seconds)
             case r.UsageNoted():
                 self.usage = record
+            case r.RevisionsTaken():
+                self.revisions = record
             case r.Epoch():
                 self.epoch = record
             case format1.Placed() | format1.Changed() | format1.MeterNoted():
@@ -104,6 +107,7 @@ class State:
             *self.spent.snapshot(),
             *self.run_times.snapshot(),
             self.usage,
+            self.revisions,
             r.Learned(self.packing.dump()),
         ]
 

@@ -15,10 +15,12 @@ from wattshed_services.allocator.engine.constraints.base import (
 from wattshed_services.allocator.engine.model.arrays import Ints, Mask
 from wattshed_services.allocator.engine.model.records import Group, RejectionRecord
 
+_STATES = {"held.drain": "draining", "held.feed_out": "out, and there is no other feed"}
+
 
 def _closed_by(context: Context) -> Ints:
     if context.also_held:
-        return context.index.domains.largest_of([*context.holds.in_force, *context.also_held])
+        return context.index.domains.largest_of([*context.holds.closed, *context.also_held])
     return context.holds.closed_by
 
 
@@ -37,7 +39,7 @@ class Held(Constraint):
                 continue
             hold = in_force[domain][0]
             words = cut(", ".join(filter(None, (hold.reason, hold.who and f"by {hold.who}"))))
-            kind = "held.drain" if hold.drain else "held"
+            kind = "held.feed_out" if hold.feed_out else "held.drain" if hold.drain else "held"
             yield RejectionRecord(kind, nodes, domain.name, None, (), words, hold.traceparent)
         if rest := held[DOMAINS_NAMED:]:
             yield RejectionRecord("held.rest", sum(n for _, n in rest), numbers=(len(rest),))
@@ -45,5 +47,5 @@ class Held(Constraint):
     def sentence(self, record: RejectionRecord) -> str:
         if record.kind == "held.rest":
             return f"{counted(int(record.numbers[0]), 'more domain')} held"
-        state = "held" if record.kind == "held" else "draining"
+        state = _STATES.get(record.kind, "held")
         return f"{spoken(record.domain)} is {state}" + (f": {record.text}" if record.text else "")

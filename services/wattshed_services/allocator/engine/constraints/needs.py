@@ -1,13 +1,14 @@
 """What one shape of shard needs of each build of pool in a hall."""
 
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
 from wattshed_services.allocator.engine.index.hardware import Build, Hardware
 from wattshed_services.allocator.engine.index.pools import Rows
 from wattshed_services.allocator.engine.model.arrays import Ints, Mask
-from wattshed_services.allocator.engine.model.policy import PowerPolicy
+from wattshed_services.allocator.engine.model.policy import PowerPolicy, to_units
 from wattshed_services.allocator.engine.model.quotas import Use
 from wattshed_services.allocator.engine.model.shapes import CardKind, Family, Shape
 
@@ -39,9 +40,18 @@ class Needs:
             and not (self.splits.any() or (shape.one_numa_node and hardware.numa_nodes.groups > 1))
         )
         """Whether `amounts` alone decide: cards are alike, and no shard takes parts of several."""
-        self.wakes_boards = shape.wants_cards and policy.wakes_boards(shape.declared_milliwatts)
+        self._policies = [policy.under_control if b.ranges else policy for b in hardware.builds]
+        self._wakes = [p.wakes_boards(shape.declared_milliwatts) for p in self._policies]
+        self.wakes_boards = shape.wants_cards and any(self._wakes)
+        """On some build of pool."""
+        self._relief: Ints | None = None
+        """[build, slot]: how much less than its full limit a card counts as."""
+        self.floor_units = self.hunger_units = 0
+        """On controlled cards: about what the shard takes at its floors, and could use besides."""
+        if self.wakes_boards and any(build.ranges for build in hardware.builds):
+            self._relieve(policy)
         self.own_units: Ints = np.array(
-            [self._least_own_units(build, policy) for build in hardware.builds], np.int64
+            list(map(self._least_own_units, hardware.builds, self._policies)), np.int64
         )
         """By build: the least that the shard draws besides the boards that it wakes."""
 
@@ -52,18 +62,41 @@ class Needs:
             return rows.free * (rows.free == need), need
         return rows.free if self._takes_all else rows.free * (need < OUT_OF_REACH), need
 
+    def wake(self, rows: Rows) -> Ints:
+        """[row, slot]: no more power units than the shard adds by touching a card."""
+        if self._relief is None:
+            return rows.wake
+        return np.asarray(np.maximum(rows.wake - self._relief.take(rows.build, 0), 0))
+
     @cached_property
     def uses(self) -> list[list[Use]]:
         """By build: what the shard may count as in a quota, for each kind of card that will do."""
         shape, uses = self.shape, []
-        for build, own_units in zip(self.hardware.builds, self.own_units.tolist(), strict=True):
+        for number, build in enumerate(self.hardware.builds):
+            own_units = self.own_units.item(number)
             ways = [] if shape.wants_cards else [Use({}, own_units)]
-            for kind, (gpu, power) in dict.fromkeys(zip(build.kinds, build.counts_as, strict=True)):
+            slots = zip(build.kinds, build.counts_as, build.ranges or repeat(None), strict=False)
+            for kind, (gpu, power), limits in dict.fromkeys(slots):
+                if limits:
+                    floor = self._policies[number].floor_watts(limits, shape.min_gpu_milliwatts)
+                    power = power * to_units(floor) // to_units(limits.full)
                 if shares := shape.wants_cards * (shape.whole or 1) * self.of_kind.get(kind, 0):
-                    power_units = own_units + self.wakes_boards * power * shares // kind.capacity
+                    power_units = own_units + self._wakes[number] * power * shares // kind.capacity
                     ways.append(Use({kind.model: gpu * shares // kind.capacity}, power_units))
             uses.append(ways)
         return uses
+
+    def _relieve(self, policy: PowerPolicy) -> None:
+        shape, cards = self.shape, self.shape.whole or 1
+        self._relief = relief = np.zeros(self.of_slot.shape, np.int64)
+        relief[np.logical_not(self._wakes)] = OUT_OF_REACH
+        for number, build in enumerate(self.hardware.builds):
+            for slot, limits in enumerate(build.ranges):
+                if limits and build.kinds[slot] in self.of_kind:
+                    floor = to_units(policy.floor_watts(limits, shape.min_gpu_milliwatts))
+                    relief[number, slot] = spared = to_units(limits.full) - floor
+                    self.floor_units = max(self.floor_units, cards * floor)
+                    self.hunger_units = max(self.hunger_units, cards * spared)
 
     def _need_of(self, kind: CardKind) -> int:
         in_family = self.shape.family in (None, self.shape.family_of(kind))

@@ -28,7 +28,9 @@ def least_power_units(needs: Needs, rows: Rows, free: Ints, need: Ints) -> Ints:
     shape, own = needs.shape, needs.own_units.take(rows.build)
     if not needs.wakes_boards:
         return own
-    wake = np.where(free == 0 if needs.may_split else free < need, OUT_OF_REACH << 10, rows.wake)
+    wake = np.where(
+        free == 0 if needs.may_split else free < need, OUT_OF_REACH << 10, needs.wake(rows)
+    )
     # Slices may all be cut from one card, which wakes once.
     if not needs.may_split and (shape.whole <= 1 or shape.mig):
         return np.asarray(own + wake.min(axis=1))
@@ -69,12 +71,13 @@ def _appetite(room: Candidates) -> tuple[Floats, _Waking | None]:
     if shape.mig or (shared is not None and shared.any()):
         return own, None
     free, need = spendable(needs, rows)
-    asleep = (rows.wake > 0) & (free > 0)
+    wake = needs.wake(rows)
+    asleep = (wake > 0) & (free > 0)
     return own, _Waking(
         need.min(axis=1).astype(float),
         (free * ~asleep).sum(axis=1).astype(float),
         np.maximum((free * asleep).max(axis=1), 1).astype(float),
-        np.where(asleep, rows.wake, _VAST).min(axis=1),
+        np.where(asleep, wake, _VAST).min(axis=1),
     )
 
 

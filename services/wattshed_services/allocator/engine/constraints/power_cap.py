@@ -109,7 +109,8 @@ def _over(evidence: Evidence, cap: Cap, nodes: int, pool: Pool, units: int) -> R
         age_seconds(context.now, peak.taken if peak else LONG_AGO),
     )
     declared = evidence.needs.shape.declared_milliwatts
-    if declared is not None and units > declared * UNITS_PER_MILLIWATT:
+    is_controlled = context.index.power.plans[pool.node].controlled
+    if declared is not None and not is_controlled and units > declared * UNITS_PER_MILLIWATT:
         numbers += (declared / MILLI,)
     cause = peak.traceparent if peak else None
     return RejectionRecord("power_cap", nodes, cap.domain.name, pool.node.name, numbers, "", cause)

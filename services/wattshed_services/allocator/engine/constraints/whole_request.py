@@ -1,7 +1,7 @@
 """Reasons that turn down no node, but the request as a whole. The search finds these itself."""
 
-from wattshed.units import counted, format_bytes
-from wattshed_services.allocator.engine.constraints.base import Constraint, clock_time
+from wattshed.units import counted, format_bytes, format_watts
+from wattshed_services.allocator.engine.constraints.base import Constraint, clock_time, spoken
 from wattshed_services.allocator.engine.model.records import RejectionRecord
 
 
@@ -33,12 +33,33 @@ class Reserved(Constraint):
     def sentence(self, record: RejectionRecord) -> str:
         if record.kind == "reserved.preempting":
             return f"room is kept for {record.text}, which starts once other work has stopped"
+        if record.kind == "reserved.making_room":
+            return f"room is kept for {record.text}, which starts once power limits are lowered"
         ahead = f"room is reserved for {record.text}, which is ahead in the line"
         if not record.numbers:
             return f"{ahead} and has waited past reserve_after"
         return (
             f"{ahead}; only work whose time_limit ends by {clock_time(*record.numbers)} may use it"
         )
+
+
+class CapAhead(Constraint):
+    reason, order = "cap_ahead", 99
+
+    def sentence(self, record: RejectionRecord) -> str:
+        limit, start, ends = record.numbers
+        return (
+            f"{spoken(record.domain)} is limited to {format_watts(limit)} from "
+            f"{clock_time(start)}, which leaves no room, and the time limit would run until "
+            f"{clock_time(ends)}"
+        )
+
+
+class MakingRoom(Constraint):
+    reason, order = "making_room", 104
+
+    def sentence(self, record: RejectionRecord) -> str:
+        return "there is room, once hosts have confirmed lower power limits"
 
 
 class Waiting(Constraint):

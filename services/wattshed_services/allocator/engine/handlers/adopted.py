@@ -95,7 +95,8 @@ def _allocations(
         memory = usual.memory_bytes if shard.memory is None else parse_bytes(shard.memory)
         watts = usual.declared_milliwatts if shard.watts is None else milliwatts(shard.watts)
         node, agent, cards = _place(leader, shard)
-        allocations.append(Allocation(rank, node, agent, cards, millicores, memory, watts))
+        own = millicores, memory, watts, False, usual.min_gpu_milliwatts
+        allocations.append(Allocation(rank, node, agent, cards, *own))
     return tuple(allocations)
 
 

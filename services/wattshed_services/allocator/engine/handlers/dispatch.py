@@ -6,7 +6,13 @@ it to its end.
 
 from collections.abc import Iterable
 
-from wattshed_services.allocator.engine.handlers import liveness, preempting, reserving, starting
+from wattshed_services.allocator.engine.handlers import (
+    liveness,
+    making_room,
+    preempting,
+    reserving,
+    starting,
+)
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.model.nodes import NEVER
 from wattshed_services.allocator.engine.model.slices import Sliced
@@ -90,6 +96,9 @@ class _Round:
         if line.needs_sorting:
             yield from line.sort(queue.order(leader.wall))
         queue.probes.begin_round()
+        for claim in list(queue.claims.awaiting_watts.values()):
+            if claim.entry in line:
+                yield from starting.resume(leader, claim.entry)
         for entry in preempting.under_way(leader):
             yield from preempting.follow_up(leader, entry)
         while not (yield from self._go_through_the_front()):
@@ -127,8 +136,12 @@ class _Round:
     def _offer(self, entry: Entry) -> Sliced[bool]:
         """Says whether it started."""
         leader, queue, state = self._leader, self._queue, self._leader.state
-        name = entry.workload.name
-        if entry not in queue.line or name in queue.claims.of_preemptors or entry.too_large:
+        name, awaiting = entry.workload.name, queue.claims.awaiting_watts
+        has_room = name in queue.claims.of_preemptors or name in awaiting
+        if has_room or entry not in queue.line or entry.too_large:
+            return False
+        if len(awaiting) >= making_room.MOST_AWAITING:
+            queue.wake_at = min(queue.wake_at, leader.now + _WORK_RESUMES_SECONDS)
             return False
         if entry.judged_in < 0 or (entry.never_fits and entry.judged_in != state.index.layout):
             yield from reserving.judge(leader, entry)
@@ -140,6 +153,8 @@ class _Round:
             if (yield from starting.start(leader, entry, is_behind=self._has_reservation)):
                 self._starts += 1
                 return True
+            if name in awaiting:
+                return False
         if queue.tenants.preemptible and (yield from self._preempt(entry)):
             return False
         if has_quota and not self._has_reservation:

@@ -1,6 +1,8 @@
-"""How far a drain has come, and what one would do."""
+"""How far a drain has come, and what a hold, a drain or a feed outage would do."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from wattshed import messages as m
@@ -8,9 +10,10 @@ from wattshed_services.allocator.engine.constraints.registry import rejections
 from wattshed_services.allocator.engine.handlers import liveness, rehearsal
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.handlers.moves import Move
-from wattshed_services.allocator.engine.handlers.warnings import matches_no_node
+from wattshed_services.allocator.engine.handlers.warnings import first_few, matches_no_node
 from wattshed_services.allocator.engine.index.domains import Domain
 from wattshed_services.allocator.engine.model.nodes import Node
+from wattshed_services.allocator.engine.model.policy import to_watts
 from wattshed_services.allocator.engine.model.records import Allocation, Replica
 from wattshed_services.allocator.engine.model.slices import Sliced
 from wattshed_services.allocator.engine.model.workloads import WorkloadState
@@ -21,48 +24,78 @@ _NODES_SHOWN = 8
 
 
 def progress(leader: LeaderState, domain: Domain) -> m.Drain:
-    tenants = _tenants(domain)
+    tenants = _tenants(leader.index.holds.drains[domain].nodes)
     return _drain([_move(leader, *pair) for pair in _replicas(leader, tenants)], len(tenants))
 
 
 def preview(leader: LeaderState, hold: m.Hold) -> Sliced[m.HoldPreview]:
     outcomes: dict[str, rehearsal.Outcome] = {}
-    if hold.drain and _find(leader, hold):
+    if hold.drain and _closed_by(leader, hold):
         liveness.require_startup(leader)
         scene, played = yield from rehearsal.rehearse(leader, lambda: _scene(leader, hold))
         pairs = zip(scene.moves, played, strict=True)
         outcomes = {move.old.id: outcome for (_, _, move), outcome in pairs if move.old}
-    if (domain := _find(leader, hold)) is None:
-        warning = matches_no_node(leader, "hold", hold.domain)
-        return m.HoldPreview(hold.domain, 0, 0, warnings=(warning,))
-    tenants, drain = _tenants(domain), None
-    if hold.drain:
+    closed = _closed_by(leader, hold)
+    nodes = {node for domain in closed for node in domain.nodes}
+    tenants, drain = _tenants(nodes), None
+    if hold.drain and closed:
         replicas = _replicas(leader, tenants)
         moves = [_rehearsed(w, r, outcomes.get(r.id)) or _move(leader, w, r) for w, r in replicas]
         drain = _drain(moves, len(tenants))
-    return m.HoldPreview(domain.name, len(domain.nodes), len(tenants), drain)
+    unknown = (name for name in hold.domains if name not in {domain.name for domain in closed})
+    warnings = first_few(matches_no_node(leader, "hold", name) for name in unknown)
+    feeds = _feeds_left(leader, hold) if hold.feed_out else ()
+    return m.HoldPreview(hold.domain, len(nodes), len(tenants), drain, tuple(warnings), feeds)
 
 
-def _find(leader: LeaderState, hold: m.Hold) -> Domain | None:
-    domain = leader.index.domains.by_name.get(hold.domain)
-    return domain if domain and domain.nodes else None
+def _closed_by(leader: LeaderState, hold: m.Hold) -> list[Domain]:
+    """Its domains, each with only the nodes that it would close."""
+    domains = leader.index.domains
+    known = [d for d in map(domains.by_name.get, hold.domains) if d and d.all_nodes]
+    if hold.feed_out:
+        return [domains.left_dark(pdu, _dark_with(leader, hold)) for pdu in known]
+    return [domain.only(domain.all_nodes) for domain in known]
+
+
+def _dark_with(leader: LeaderState, hold: m.Hold) -> frozenset[str]:
+    start = max(hold.start.timestamp() if hold.start else 0, leader.wall)
+    return leader.index.calendar.dark_at(start).union(hold.domains)
+
+
+def _feeds_left(leader: LeaderState, hold: m.Hold) -> tuple[m.FeedLoad, ...]:
+    """A PDU is counted as if one other feed had failed already, so only a second adds to it."""
+    domains, power, dark = leader.index.domains, leader.index.power, _dark_with(leader, hold)
+    added: Counter[Domain] = Counter()
+    out = filter(None, map(domains.by_name.get, hold.domains))
+    for node in dict.fromkeys(node for pdu in out for node in pdu.all_nodes):
+        location, units = domains.of[node], power.plans[node].units
+        live = [pdu for pdu in location.pdus if pdu.name not in dark]
+        for pdu in live:
+            added[pdu] += units // max(len(live) - 1, 1) - units // location.divisor(pdu)
+    loads = []
+    for pdu in sorted(added, key=lambda pdu: pdu.name):
+        counted, cap = power.planned(pdu) + power.above_plan(pdu) + added[pdu], power.caps.get(pdu)
+        limit = cap.limit_units if cap and cap.cap_watts < math.inf else None
+        is_over = limit is not None and counted > limit
+        loads.append(m.FeedLoad(pdu.name, to_watts(counted), limit and to_watts(limit), is_over))
+    return tuple(loads)
 
 
 def _scene(leader: LeaderState, hold: m.Hold) -> rehearsal.Scene:
-    if (domain := _find(leader, hold)) is None:
-        return rehearsal.Scene([])
+    closed = _closed_by(leader, hold)
+    nodes = {node for domain in closed for node in domain.nodes}
 
     def must_leave(node: Node) -> bool:
-        return node in domain.nodes or node.state == "lost" or node in leader.index.holds.draining
+        return node in nodes or node.state == "lost" or node in leader.index.holds.draining
 
     moves, freed = [], list[Allocation]()
-    for workload, replica in _replicas(leader, _tenants(domain)):
+    for workload, replica in _replicas(leader, _tenants(nodes)):
         if workload.by_index.head(replica.index) is replica:
             move = Move.of(leader, workload, replica, "drain", must_leave)
             moves.append((workload, workload.rules, move))
         else:  # it is on its way out already
             freed += replica.allocations
-    return rehearsal.Scene(moves, freed, [domain])
+    return rehearsal.Scene(moves, freed, closed)
 
 
 def _rehearsed(
@@ -76,8 +109,8 @@ def _rehearsed(
     return m.Move(workload.name, replica.id, "blocked" if why else "replacing", to, why)
 
 
-def _tenants(domain: Domain) -> list[tuple[str, str]]:
-    return sorted({(name, replica) for node in domain.nodes for name, replica, _ in node.bookings})
+def _tenants(nodes: Iterable[Node]) -> list[tuple[str, str]]:
+    return sorted({(name, replica) for node in nodes for name, replica, _ in node.bookings})
 
 
 def _replicas(

@@ -1,11 +1,18 @@
 """Puts the facility's revisions in force, and confirms them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from wattshed.errors import Unavailable
 from wattshed.messages import Confirm, Receipt
 from wattshed.units import format_watts
-from wattshed_services.allocator.engine.handlers import liveness, readings, reconciler, warnings
+from wattshed_services.allocator.engine.handlers import (
+    calendar,
+    liveness,
+    readings,
+    reconciler,
+    warnings,
+)
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
 from wattshed_services.allocator.engine.model.nodes import Node
@@ -23,7 +30,9 @@ def put_in_force(leader: LeaderState, facility: FacilityState) -> None:
     # A state that was replayed with no facility has nothing to compare this one with.
     is_edit = bool(revisions) and state.facility.revision == state.facility_seen
     relabelled = list(state.index.relabelled(state.facility, facility)) if is_edit else []
-    replanned = is_edit and Policy.of(facility.settings).power != before.power
+    # Steering is taken off a reading with the floors, so a change between the two is none to it.
+    power = replace(Policy.of(facility.settings).power, min_limit=before.power.min_limit)
+    replanned = is_edit and power != before.power
     caps = _caps_over(leader.index, relabelled) if relabelled else {}
     with readings.keeping_peaks(leader, state.nodes.values() if replanned else relabelled):
         state.set_facility(facility)
@@ -35,6 +44,8 @@ def put_in_force(leader: LeaderState, facility: FacilityState) -> None:
     if state.policy != before:
         readings.rejudge(leader)
     leader.blocked = {name: b._replace(retry_at=leader.now) for name, b in leader.blocked.items()}
+    leader.calendar = leader.calendar or leader.index.calendar
+    calendar.follow(leader)
     reconciler.sweep(leader)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Decision, Event, WorkloadRef
+from wattshed_services.allocator.engine.index.calendar import Calendar, Window
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
 from wattshed_services.allocator.engine.io import Output, Surroundings
 from wattshed_services.allocator.engine.model import records
@@ -16,6 +17,7 @@ from wattshed_services.allocator.engine.model.workloads import WorkloadState
 from wattshed_services.allocator.engine.queueing.queue import Queue
 from wattshed_services.allocator.engine.scheduler.siblings import Siblings
 from wattshed_services.allocator.engine.state import State
+from wattshed_services.allocator.engine.steering.control import Control
 
 _RECENT_DECISIONS = 200
 _REVISIONS_WITH_NOTICES = 64
@@ -42,6 +44,15 @@ class LeaderState:
         self.trace_id: str | None = None
         self.surroundings = Surroundings()
         self.queue = Queue(state, now)
+        self._control = Control(state)
+        self.watts_freed_for: list[str] = []
+        """The workloads whose requests may now be tried again."""
+        self.calendar: Calendar | None = None
+        """As of the last events about it."""
+        self.shed_as_of: dict[Window, int] = {}
+        """By timed cap: the queue's `version` when its victims were last chosen."""
+        self.leaving: dict[Window, int] = {}
+        """By timed cap: the power units of what is expected to be gone by its start."""
 
         self.clocks_from = now
         """Nothing settles or is lost sooner than if it had begun at this time."""
@@ -84,6 +95,12 @@ class LeaderState:
     def index(self) -> ClusterIndex:
         self.state.index.sync(self.now + self.surroundings.wall_offset)
         return self.state.index
+
+    @property
+    def control(self) -> Control:
+        self.state.index.sync(self.now + self.surroundings.wall_offset)
+        self._control.sync(self.now)
+        return self._control
 
     def commit(self, record: Record, encoded: bytes | None = None) -> None:
         self.output.records.append(encoded or records.encode(record))
@@ -149,6 +166,7 @@ class LeaderState:
     def forget(self, name: str) -> None:
         """Of a workload that is gone."""
         self.forget_moves(name)
+        self.queue.claims.drop(name)
         self.leases.pop(name, None)
         self.pending_summaries.pop(name, None)
 

@@ -83,7 +83,7 @@ def nodes(leader: LeaderState, query: m.NodeListing) -> m.Page[m.NodeStatus]:
     names: Iterable[str] = leader.state.nodes
     if query.domain is not None:
         domain = leader.index.domains.by_name.get(query.domain)
-        names = [node.name for node in domain.nodes] if domain else []
+        names = [node.name for node in domain.all_nodes] if domain else []
     return _page(leader, query, names, lambda name: _node(leader, leader.state.nodes[name]))
 
 
@@ -142,7 +142,7 @@ def _fill(
 
 def _node(leader: LeaderState, node: Node) -> m.NodeStatus:
     index = leader.index
-    labels, within, _ = index.domains.of[node]
+    labels, within, _, _ = index.domains.of[node]
     return m.NodeStatus(
         name=node.name,
         state=node.state,
@@ -167,7 +167,7 @@ def _cards(pool: Pool) -> list[m.CardStatus]:
     for booking in pool.node.bookings.values():
         for card_id, _ in booking.allocation.cards:
             holders.setdefault(card_id, {})[booking.workload] = None
-    return [
+    statuses = [
         m.CardStatus(
             id=card.id,
             agent=pool.agents[0].id,
@@ -181,17 +181,27 @@ def _cards(pool: Pool) -> list[m.CardStatus]:
         )
         for card, free in zip(pool.cards, pool.free, strict=True)
     ]
+    boards = pool.node.limits.boards if pool.node.limits else {}
+    for status, board in zip(statuses, map(boards.get, pool.boards), strict=True):
+        if board and board.told:
+            status.limit_watts, status.limited_by = board.ceiling, board.limited_by
+        status.watts = board.draw if board else None
+    return statuses
 
 
 def _domain(leader: LeaderState, name: str) -> m.DomainStatus:
-    index, power = leader.index, leader.index.power
+    index, power, control = leader.index, leader.index.power, leader.control
     holds = tuple(index.holds.standing.get(name, ()))
     domain = index.domains.by_name.get(name)
     if domain is None:
         held = any(not hold.start or hold.start.timestamp() <= leader.wall for hold in holds)
         return m.DomainStatus(name, 0, None, held, holds=holds)
     cap, parent = power.caps.get(domain), _parent(leader, domain)
-    counted = power.planned(domain) + power.above_plan(domain)
+    has_control, cap = (
+        cap is not None and cap.control,
+        cap if cap and cap.cap_watts < math.inf else None,
+    )
+    counted, steered = power.planned(domain) + power.above_plan(domain), control.net_in(domain)
     read = (meter for meter in leader.state.meters.of(name).values() if meter.watts is not None)
     latest = max(read, key=lambda meter: meter.taken, default=None)
     around = (domain, *([parent, *parent.around()] if parent else ()))
@@ -213,6 +223,10 @@ def _domain(leader: LeaderState, name: str) -> m.DomainStatus:
         stale=bool(power.excess.of(domain).stale),
         holds=holds,
         drain=drains.progress(leader, domain) if domain in index.holds.drains else None,
+        timed_caps=tuple(one.hold for one in index.calendar.caps if one.hold.domain == name),
+        control=has_control,
+        steered_watts=to_watts(max(steered, 0)),
+        over_watts=to_watts(max(counted + steered - cap.limit_units, 0)) if cap else 0,
     )
 
 

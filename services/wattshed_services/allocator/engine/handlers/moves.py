@@ -61,10 +61,10 @@ class Move(NamedTuple):
         return [one for one in self.old.allocations if one not in staying] if self.old else ()
 
 
-def begin(leader: LeaderState) -> Transaction:
-    """A move passes the line, but leaves the room that victims have been stopped for."""
+def begin(leader: LeaderState, name: str = "") -> Transaction:
+    """A move passes the line, but leaves the room that is being made for another workload."""
     claims = leader.queue.claims
-    kept, _ = claims.kept(claims.binding("", NEVER, is_behind=False), Rules())
+    kept, _ = claims.kept(claims.binding(name, NEVER, is_behind=False), Rules())
     return Transaction(leader.index, kept)
 
 

@@ -13,6 +13,7 @@ from wattshed_services.allocator.engine.handlers import (
     booking,
     dispatch,
     liveness,
+    making_room,
     notifications,
     teams,
     views,
@@ -56,7 +57,14 @@ def place(leader: LeaderState, spec: Workload, is_dry_run: bool = False) -> Slic
     if not found.refusal:
         replicas = booking.new_replicas(leader.next_uid, 0, 0, found)
         queue.is_due |= bool(queue.line) and not (is_dry_run or queue.is_behind(asker, leader.wall))
-        return booking.book(leader, _record(leader, spec, asker, replicas), is_dry_run)
+        placed = _record(leader, spec, asker, replicas)
+        is_gated = not is_dry_run and making_room.is_needed(leader)
+        if not is_gated or making_room.may_book(leader, WorkloadState(placed), asker.size, found):
+            return booking.book(leader, placed, is_dry_run)
+        if not may_wait or why_full(leader):
+            raise making_room.MakingRoom(spec.name)
+    if not is_dry_run:
+        making_room.give_up(leader, spec.name)
     why = (*why_full(leader), *found.refusal) if spec.queue else found.refusal
     if not spec.queue or why_full(leader):
         return booking.refuse(leader, spec.name, spec.owner, why, is_dry_run)

@@ -38,9 +38,9 @@ def _most_watts(index: ClusterIndex, domain: Domain | None, level: str) -> float
     if level == "node":
         return max(_TIMES_A_NODES_MOST * known, _ANY_SERVER_WATTS)
     around = (domain, *domain.around()) if domain else ()
-    cap = next((power.caps[d].cap_watts for d in around if d in power.caps), None)
+    cap = next(filter(None, (power.caps[d].budget_watts for d in around if d in power.caps)), None)
     any_such = _ANY_DOMAIN_WATTS[level]
     by_cap = any_such if cap is None else _TIMES_A_DOMAINS_MOST * cap
-    if domain not in power.caps:
+    if not (domain in power.caps and power.caps[domain].budget_watts):
         by_cap = min(by_cap, any_such)
     return max(_TIMES_A_DOMAINS_MOST * known, by_cap)

@@ -28,7 +28,8 @@ def under_way(leader: LeaderState) -> list[Entry]:
     """Those that room is being cleared for. A new leader knows them by their victims."""
     queue = leader.queue
     names = dict.fromkeys((*queue.claims.of_preemptors, *queue.tenants.stopping_for))
-    return list(filter(None, map(queue.line.entries.get, names)))
+    waiting = (name for name in names if name not in queue.claims.awaiting_watts)
+    return list(filter(None, map(queue.line.entries.get, waiting)))
 
 
 def follow_up(leader: LeaderState, entry: Entry) -> Sliced[None]:
@@ -37,6 +38,8 @@ def follow_up(leader: LeaderState, entry: Entry) -> Sliced[None]:
     if queue.probes.may_fit(entry.size, leader.now) and (
         yield from starting.start(leader, entry, is_behind=False)
     ):
+        return
+    if name in queue.claims.awaiting_watts:
         return
     before = queue.claims.of_preemptors.get(name)
     is_sound = before and before.is_intact(state) and any(t.shards(state) for t in before.leaving)
@@ -66,7 +69,10 @@ def preempt(leader: LeaderState, entry: Entry, *, is_behind: bool) -> Sliced[int
         claim, _ = finish(_plan(leader, entry, is_behind, among=set(claim.leaving)))
         queue.is_due |= claim is None
     if claim and claim.leaving and entry in queue.line:
-        _evict(leader, entry, (tenant for tenant in claim.leaving if tenant.ends == NEVER))
+        victims = (tenant for tenant in claim.leaving if tenant.ends == NEVER)
+        leader.trace_id = entry.workload.trace_id
+        evict(leader, victims, (asker.name, entry.workload.uid))
+        leader.trace_id = None
         _keep(leader, asker.name, claim)
     else:
         queue.attempts.note_failure(key, version, leader.now, work)
@@ -108,20 +114,19 @@ def _keep(leader: LeaderState, name: str, claim: Claim | None) -> None:
         leader.index.version += 1  # so that a search which has paused looks again
 
 
-def _evict(leader: LeaderState, entry: Entry, victims: Iterable[Tenant]) -> None:
+def evict(leader: LeaderState, victims: Iterable[Tenant], by: tuple[str, str]) -> None:
+    """`by` is the name and uid of what takes their place."""
     by_workload: dict[WorkloadState, list[Tenant]] = {}
     for tenant in victims:
         by_workload.setdefault(tenant.workload, []).append(tenant)
-    leader.trace_id = entry.workload.trace_id
     for workload, tenants in by_workload.items():
-        evict(leader, workload, tenants, (entry.workload.name, entry.workload.uid))
-    leader.trace_id = None
+        _evict(leader, workload, tenants, by)
 
 
-def evict(
+def _evict(
     leader: LeaderState, workload: WorkloadState, tenants: list[Tenant], by: tuple[str, str]
 ) -> None:
-    """Each tenant is one of its replicas, which waits again. `by` is a name and a uid."""
+    """Each tenant is one of its replicas, which waits again."""
     status, name = workload.status, by[0]
     replicas = [workload.replicas[one] for tenant in tenants for one in tenant.replicas]
     put = tuple(replace(one, state="stopping", preempted_by=name) for one in replicas)

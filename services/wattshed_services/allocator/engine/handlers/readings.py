@@ -16,6 +16,8 @@ from wattshed_services.allocator.engine.model.nodes import Node
 from wattshed_services.allocator.engine.model.policy import to_units
 from wattshed_services.allocator.engine.model.records import MeterRemoved
 
+_LIMITS_LAG_SECONDS = 1
+
 _Shown = dict[Meter, Counter[float]]
 """By meter and by the time of each of its samples: the plan of some shards under it."""
 
@@ -74,6 +76,25 @@ def keeping_peaks(leader: LeaderState, nodes: Iterable[Node]) -> Iterator[None]:
         change.subtract(after.get(meter, {}))
         if any(change.values()):
             meter.correct(partial(_change_at, change))
+            _note(leader, meter, staleness_changed=False)
+
+
+def follow_feeds(leader: LeaderState, turned: Iterable[str]) -> None:
+    """These PDUs have gone out or come back, so their partners' meters see another load.
+
+    The peaks from before an outage are set aside and not dropped, as it may be a slip.
+    """
+    domains = leader.index.domains
+    nodes = (n for pdu in map(domains.by_name.get, sorted(turned)) if pdu for n in pdu.all_nodes)
+    for pdu in dict.fromkeys(pdu for node in nodes for pdu in domains.of[node].pdus):
+        carries_more = any(domains.of[node].dead_feeds for node in pdu.nodes)
+        for meter in () if pdu.name in turned else leader.state.meters.of(pdu.name).values():
+            before = meter.samples if meter.set_aside is None else meter.set_aside
+            meter.reset(() if carries_more else meter.set_aside or ())
+            meter.set_aside = list(before) if carries_more else None
+            if carries_more and meter.watts is not None:
+                again = Draw(meter.domain, meter.name, meter.watts, 0, meter.cards_only)
+                _sample(leader, meter, again, to_units(meter.watts), leader.now)
             _note(leader, meter, staleness_changed=False)
 
 
@@ -141,6 +162,10 @@ def _sample(leader: LeaderState, meter: Meter, draw: Draw, units: int, taken: fl
     if domain:
         plan = power.bracket(domain, taken, leader.clocks_from, draw.cards_only)
         idle = power.idle(domain)
+        if (control := leader.control).hosts:
+            since = taken - leader.state.policy.lag_seconds - _LIMITS_LAG_SECONDS
+            steered = control.bracket(domain, since, taken)
+            plan = Bracket(plan.settled + steered.settled, plan.present + steered.present)
     if meter.cards_only != draw.cards_only:
         shift, meter.cards_only = -idle if draw.cards_only else idle, draw.cards_only
         meter.reset(sample._replace(load=sample.load + shift) for sample in meter.samples)

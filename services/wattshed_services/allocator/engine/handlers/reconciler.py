@@ -7,7 +7,13 @@ state each time, so a new leader, or a second look, carries on where the last le
 from collections.abc import Collection, Iterator, Sequence
 from itertools import chain
 
-from wattshed_services.allocator.engine.handlers import booking, liveness, moves, sizing
+from wattshed_services.allocator.engine.handlers import (
+    booking,
+    liveness,
+    making_room,
+    moves,
+    sizing,
+)
 from wattshed_services.allocator.engine.handlers.leader import Blocked, LeaderState
 from wattshed_services.allocator.engine.handlers.moves import Move
 from wattshed_services.allocator.engine.index.teams import Holding
@@ -15,6 +21,7 @@ from wattshed_services.allocator.engine.index.transaction import Transaction
 from wattshed_services.allocator.engine.model.nodes import Node
 from wattshed_services.allocator.engine.model.records import Changed, MoveCause, Replica
 from wattshed_services.allocator.engine.model.workloads import WorkloadState
+from wattshed_services.allocator.engine.queueing.sizes import Size
 from wattshed_services.allocator.engine.scheduler.explain import Records
 from wattshed_services.allocator.engine.scheduler.scheduler import Terms
 from wattshed_services.allocator.engine.scheduler.search import Found
@@ -76,6 +83,8 @@ def follow_up(leader: LeaderState, workload: WorkloadState, indexes: Collection[
         if found.refusal:
             refusals[move.pending.index] = found.refusal
             hopeless.add(move.template.revision)
+        if making_room.WHY in found.refusal:  # a workload has one claim at a time
+            break
     if refusals:
         # A search that took long is not repeated soon.
         retry_at = leader.now + _RETRY_SECONDS + steps / _STEPS_IN_A_SWEEP
@@ -92,7 +101,7 @@ def carry_out(
     leader: LeaderState, workload: WorkloadState, move: Move, request_id: str | None = None
 ) -> Found:
     """Place a replacement, or where the rules say so, ask the old replica to stop first."""
-    name, old, transaction = workload.name, move.old, moves.begin(leader)
+    name, old, transaction = workload.name, move.old, moves.begin(leader, workload.name)
     if name not in leader.siblings:
         leader.siblings[name] = Siblings(leader.index, workload.heads())
     terms = Terms(allowance=moves.allowance(leader, workload, workload.rules, move, Holding()))
@@ -103,6 +112,8 @@ def carry_out(
         change = moves.as_change(workload, move, found, status)
         if too_large := booking.too_large_with(leader, workload, change, is_move=True):
             return found._replace(refusal=too_large)
+        if not making_room.may_book(leader, workload, Size(move.template, 0), found):
+            return found._replace(refusal=(making_room.WHY,))
         new, cause = change.put[-1], move.pending.cause
         what = f"replaces {new.replaces}" if new.replaces else "is added"
         booking.alter(leader, workload, change, f"{new.id} {what} ({cause})")

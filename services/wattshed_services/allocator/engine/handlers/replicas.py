@@ -12,6 +12,7 @@ from wattshed_services.allocator.engine.handlers import (
     admission,
     booking,
     dispatch,
+    making_room,
     moves,
     placing,
     reconciler,
@@ -66,7 +67,10 @@ def _scale_up(
         name, added, status=replace(workload.status, wanted=total, issued=issued + more)
     )
     if why := found.refusal or booking.too_large_with(leader, workload, change, is_move=False):
+        making_room.give_up(leader, name)
         return booking.refuse(leader, name, workload.rules.owner, why)
+    if not making_room.may_book(leader, workload, Size(template, more), found):
+        raise making_room.MakingRoom(name)
     booking.alter(leader, workload, change, f"scaled up to {total}")
     return _decided(leader, workload, added[0])
 
@@ -127,6 +131,8 @@ def replace_one(leader: LeaderState, request: Replace) -> Decision:
     admission.require_open(leader)
     move = moves.Move.of(leader, workload, meant[0], "replace")
     if why := reconciler.carry_out(leader, workload, move, request.request_id).refusal:
+        if making_room.WHY in why:
+            raise making_room.MakingRoom(workload.name)
         return booking.refuse(leader, workload.name, workload.rules.owner, why)
     return _decided(leader, workload, next(reversed(workload.replicas.values())))
 

@@ -2,16 +2,18 @@
 
 from msgspec.structs import replace
 
-from wattshed_services.allocator.engine.handlers import booking, views
+from wattshed_services.allocator.engine.handlers import booking, making_room, views
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.io import Wait
-from wattshed_services.allocator.engine.model.nodes import NEVER
 from wattshed_services.allocator.engine.model.records import Changed
 from wattshed_services.allocator.engine.model.slices import Sliced
 from wattshed_services.allocator.engine.queueing.claims import Claim
 from wattshed_services.allocator.engine.queueing.order import Entry
 from wattshed_services.allocator.engine.queueing.queue import Asker
+from wattshed_services.allocator.engine.scheduler.scheduler import Terms
 from wattshed_services.allocator.engine.scheduler.search import Found
+
+_RECHECK_SECONDS = 1
 
 
 def start(leader: LeaderState, entry: Entry, *, is_behind: bool) -> Sliced[bool]:
@@ -28,17 +30,32 @@ def start(leader: LeaderState, entry: Entry, *, is_behind: bool) -> Sliced[bool]
     if not queue.is_worth_trying(key, leader.now):
         return False
     if binding:
-        terms = queue.terms(asker, leader.wall, binding)._replace(allowance=None, ends=NEVER)
+        terms = Terms(queue.claims.kept(binding, asker.rules)[0])
         if not queue.probes.may_fit(entry.size, leader.now, terms, tuple(binding)):
             return False
     version, find = queue.version, leader.state.scheduler.find
+    known = queue.claims.found_before(asker.name, entry.size)
     found = yield from find(
-        queue.demand(asker), leader.now, lambda: queue.terms(asker, leader.wall, claims())
+        queue.demand(asker), leader.now, lambda: queue.terms(asker, leader.wall, claims()), known
     )
     if found.refusal:
         queue.attempts.note_failure(key, version, leader.now, found.steps)
         return False
     return entry in queue.line and _book(leader, entry, found, is_behind)
+
+
+def resume(leader: LeaderState, entry: Entry) -> Sliced[None]:
+    """For one that has found room, and waits for power limits to be lowered."""
+    awaiting, name = leader.queue.claims.awaiting_watts, entry.workload.name
+    if (claim := awaiting.get(name)) is None:
+        return
+    if leader.now - claim.checked[1] < _RECHECK_SECONDS and making_room.caps_short_for(
+        leader, claim
+    ):
+        return
+    yield from start(leader, entry, is_behind=False)
+    if awaiting.get(name) is claim:
+        making_room.give_up(leader, name)
 
 
 def _book(leader: LeaderState, entry: Entry, found: Found, is_behind: bool) -> bool:
@@ -55,6 +72,10 @@ def _book(leader: LeaderState, entry: Entry, found: Found, is_behind: bool) -> b
         return False
     reservation, was_due = queue.claims.reservation, queue.is_due
     stays_right = is_behind and reservation and reservation.checked[0] == queue.version
+    if not making_room.may_book(leader, workload, entry.size, found):
+        if reservation and stays_right:
+            reservation.checked = queue.version, reservation.checked[1]
+        return False
     leader.trace_id = workload.trace_id
     if is_first:
         leader.commit(change)

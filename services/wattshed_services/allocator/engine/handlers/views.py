@@ -22,7 +22,7 @@ REPLICAS_EXPLAINED = 32
 
 _VICTIMS_NAMED = 100
 _LAST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
-_ALONE = Draw(0, frozenset())
+_ALONE = Draw(0, {})
 
 
 def decision(
@@ -141,6 +141,8 @@ def _of_declaration(leader: LeaderState, allocations: Sequence[Allocation]) -> t
         if (declared := allocation.declared_milliwatts) is None:
             continue
         plan = leader.index.power.plans[leader.state.nodes[allocation.node]]
+        if plan.controlled:
+            continue
         if (counted := plan.after(_ALONE, allocation).units) > declared * UNITS_PER_MILLIWATT:
             floor = leader.state.policy.power.declared_floor
             return (
@@ -171,6 +173,8 @@ def _shard(state: State, allocation: Allocation, group: str | None) -> m.Shard:
         granted.append(
             m.GrantedCard(card_id, format_milli(shares), card.model, card.vendor, memory)
         )
+        if node.limits and (board := node.limits.boards.get(pool.boards[slot])) and board.told:
+            granted[-1].limit_watts, granted[-1].limited_by = board.ceiling, board.limited_by
     return m.Shard(
         allocation.rank,
         node.name,

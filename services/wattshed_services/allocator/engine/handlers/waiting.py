@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from wattshed_services.allocator.engine.constraints import quota
-from wattshed_services.allocator.engine.handlers import dispatch, reserving
+from wattshed_services.allocator.engine.handlers import dispatch, making_room, reserving
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.model.records import RejectionRecord
 from wattshed_services.allocator.engine.model.slices import Sliced, patiently
@@ -13,6 +13,7 @@ from wattshed_services.allocator.engine.queueing.order import Entry
 from wattshed_services.allocator.engine.queueing.queue import Asker
 from wattshed_services.allocator.engine.queueing.victims import may_have_victims
 from wattshed_services.allocator.engine.scheduler.explain import Records
+from wattshed_services.allocator.engine.scheduler.scheduler import Terms
 from wattshed_services.allocator.engine.scheduler.search import Found
 
 FORECAST_FOR_ONE = 32
@@ -28,16 +29,16 @@ def find(leader: LeaderState, asker: Asker) -> Sliced[Found]:
     allowance, demand = state.teams.allowance(asker.rules), queue.demand(asker)
     if allowance and not queue.uses.may_take(allowance, asker.size):
         return Found([], (quota.refusal(allowance, queue.uses.least(asker.size)),), 0)
-    found = yield from state.scheduler.find(
-        demand,
-        leader.now,
-        lambda: queue.terms(asker, leader.wall, queue.binding(asker, leader.wall)),
-    )
-    if found.refusal and (claims := queue.binding(asker, leader.wall)):
-        unclaimed = yield from state.scheduler.find(
-            demand, leader.now, lambda: queue.terms(asker, leader.wall)
-        )
-        in_its_way = tuple(claim.why for claim in reversed(claims))[:_CLAIMS_NAMED]
+
+    def terms() -> Terms:
+        return queue.terms(asker, leader.wall, queue.binding(asker, leader.wall))
+
+    known = queue.claims.found_before(asker.name, asker.size)
+    found = yield from state.scheduler.find(demand, leader.now, terms, known)
+    if found.refusal and (holdbacks := terms().holdbacks):
+        free_of_them = Terms((), allowance, asker.ends(leader.wall))
+        unclaimed = yield from state.scheduler.find(demand, leader.now, lambda: free_of_them)
+        in_its_way = tuple(holdback.why for holdback in reversed(holdbacks))[:_CLAIMS_NAMED]
         return found._replace(refusal=unclaimed.refusal or in_its_way)
     return found
 
@@ -88,6 +89,8 @@ def _why(leader: LeaderState, entry: Entry) -> Sliced[Records]:
     if entry.never_fits:
         refusal = yield from leader.queue.empty_hall.refusal(entry.size)
         return RejectionRecord("never_fits", 0), *refusal
+    if entry.workload.name in leader.queue.claims.awaiting_watts:
+        return (making_room.WHY,)
     found = yield from find(leader, Asker.of(entry))
     return found.refusal or (RejectionRecord("waiting", 0),)
 

@@ -25,6 +25,7 @@ def of_facility(leader: LeaderState) -> tuple[str, ...]:
         _unlocated(leader),
         _straddling(leader),
         _silent(leader),
+        _of_control(leader),
         teams.warnings(leader),
     )
     return tuple(warning for kind in kinds for warning in first_few(kind))
@@ -48,6 +49,8 @@ def of_node(leader: LeaderState, node: Node) -> Iterator[str]:
         yield f"unhealthy or gone: {_some(unhealthy)}"
     for fault in dict.fromkeys(card.fault for card in cards if card.fault and not card.healthy):
         yield f"unhealthy: {_some([c.name or c.id for c in cards if c.fault == fault])}: {fault}"
+    if node.limits and node.limits.is_ignoring:
+        yield "it does not confirm power limits, so its cards count at the most that they may have"
     if node.rival and leader.now - node.rival[1] <= leader.state.policy.lost_seconds:
         yield f"{node.rival[0]} also claims this name, and is ignored; rename one of the two"
 
@@ -97,10 +100,11 @@ def _unmatched(leader: LeaderState) -> Iterator[str]:
     for what, names in (
         ("budget", leader.state.facility.settings.budgets),
         ("hold", index.holds.standing),
+        ("timed cap", index.calendar.cap_watts),
         ("meter", leader.state.meters.domains),
     ):
         for name in names:
-            if not ((domain := by_name.get(name)) and domain.nodes):
+            if not ((domain := by_name.get(name)) and domain.all_nodes):
                 yield matches_no_node(leader, what, name)
 
 
@@ -142,6 +146,21 @@ def _straddling(leader: LeaderState) -> Iterator[str]:
                     "a name is unique across the cluster, so check the labels"
                 )
                 break
+
+
+def _of_control(leader: LeaderState) -> Iterator[str]:
+    power = leader.index.power
+    if ignoring := sorted(node.name for node in leader.control.ignoring):
+        yield (
+            f"power limits are not confirmed by {_some(ignoring)}, whose cards count at the "
+            "highest limit that they may have; check discovery there"
+        )
+    for domain, cap in power.caps.items():
+        if cap.control and domain.nodes and not any(node.limit_ranges for node in domain.nodes):
+            yield (
+                f"{domain.name} has control, and none of its hosts offers power limits; "
+                "set `set-limits = true` under [power] in their files"
+            )
 
 
 def _silent(leader: LeaderState) -> Iterator[str]:

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from wattshed.messages import Budget, Facility
+from wattshed.messages import Facility
+from wattshed_services.allocator.engine.index.calendar import Calendar
 from wattshed_services.allocator.engine.index.domains import Domain, Domains
 from wattshed_services.allocator.engine.index.holds import Holds
 from wattshed_services.allocator.engine.index.labels import LabelIndex
@@ -39,7 +40,8 @@ class ClusterIndex:
         self.arrays = PoolArrays(self.power.plans)
         self.facility = self._next_facility = FacilityState()
         self.policy = Policy.of(self.facility.settings)
-        self.holds = Holds(self.domains, (), 0)
+        self.calendar = Calendar(self.facility, 0)
+        self.holds = Holds(self.domains, self.calendar)
         self.layout = 0
         """Counts the syncs that changed a node or a budget."""
         self.changed_in: dict[Node, int] = {}
@@ -85,32 +87,39 @@ class ClusterIndex:
         self._next_facility = facility
 
     def sync(self, wall: float) -> None:
-        """Count all that was noted, with the holds in force at the wall-clock time `wall`."""
-        if self._outdated or self._next_facility is not self.facility:
-            self._catch_up()
-        elif self.holds.since <= wall < self.holds.until:
+        """Count all that was noted, with the calendar as of the wall-clock time `wall`."""
+        calendar = self.calendar
+        if self._next_facility is not self.facility or not calendar.since <= wall < calendar.until:
+            calendar = Calendar(self._next_facility, wall)
+        elif not self._outdated:
             return
-        self.holds = Holds(self.domains, self.facility.holds.values(), wall)
+        self._catch_up(calendar)
+        self.holds = Holds(self.domains, calendar)
         self._remembered.clear()
         self.version += 1
 
     def holds_at(self, wall: float) -> Holds:
-        if self.holds.since <= wall < self.holds.until:
+        if self.calendar.since <= wall < self.calendar.until:
             return self.holds
-        return Holds(self.domains, self.facility.holds.values(), wall)
+        return Holds(self.domains, Calendar(self.facility, wall))
 
-    def _catch_up(self) -> None:
+    def _catch_up(self, calendar: Calendar) -> None:
         before, self.facility = self.facility, self._next_facility
+        timed, self.calendar = self.calendar.cap_watts, calendar
         settings, outdated = self.facility.settings, self._outdated
         policy, self.policy = self.policy, Policy.of(settings)
-        budgets = self._changed_budgets(before.settings, settings)
-        if policy.of_plans != self.policy.of_plans or bool(before.settings.budgets) != bool(
-            settings.budgets
-        ):
+        budgets = self._changed_budgets(before.settings, settings, timed)
+        has_caps = bool(settings.budgets or calendar.cap_watts)
+        if policy.of_plans != self.policy.of_plans or has_caps != bool(self.power.caps):
             outdated.update(dict.fromkeys(self.nodes))
-        for domain, budget in budgets.items():
-            if not budget or domain not in self.power.caps or domain.level == "node":
-                outdated.update(domain.nodes)
+        for domain in budgets:
+            if domain.level == "node" or self._changes_its_nodes(domain):
+                outdated.update(domain.all_nodes)
+        turned = (self.domains.by_name.get(name) for name in self.domains.dark ^ calendar.dark)
+        for pdu in sorted(filter(None, turned), key=lambda pdu: pdu.name):
+            outdated.update(pdu.all_nodes)
+            budgets += [pdu] if pdu in self.power.caps else []
+        self.domains.dark = calendar.dark
         outdated.update(dict.fromkeys(self.relabelled(before, self.facility)))
         self._outdated = {}
         if not outdated and not budgets and before.settings.on_stale == settings.on_stale:
@@ -125,8 +134,8 @@ class ClusterIndex:
                 self._remove(node)
         if joined or removed:
             self._reorder(joined, removed)
-        for domain, budget in budgets.items():
-            self.power.set_budget(domain, budget, settings)
+        for domain in budgets:
+            self.power.set_budget(domain, calendar.cap_watts.get(domain.name), settings)
         for node in present:
             self._add(node)
         reordered = bool(joined or removed)
@@ -135,7 +144,7 @@ class ClusterIndex:
         changed, renested = self.domains.nest()
         self.power.settle([*changed, *budgets], renested, settings)
         for domain in {*changed, *budgets}:
-            if not domain.nodes and domain not in self.power.caps:
+            if not domain.all_nodes and domain not in self.power.caps:
                 self.domains.forget(domain)
 
     def relabelled(self, before: FacilityState, after: FacilityState) -> Iterable[Node]:
@@ -147,15 +156,26 @@ class ClusterIndex:
         names += old.keys() - new.keys()
         return [self.by_name[name] for name in sorted(names) if name in self.by_name]
 
-    def _changed_budgets(self, old: Facility, new: Facility) -> dict[Domain, Budget | None]:
-        if old is new:
-            return {}
+    def _changed_budgets(
+        self, old: Facility, new: Facility, old_timed: Mapping[str, float]
+    ) -> list[Domain]:
+        timed = self.calendar.cap_watts
+        if old is new and old_timed == timed:
+            return []
         every = (old.margin, old.on_stale) != (new.margin, new.on_stale)
-        return {
-            self.domains.named(name): new.budgets.get(name)
-            for name in old.budgets | new.budgets
-            if every or old.budgets.get(name) != new.budgets.get(name)
-        }
+        return [
+            self.domains.named(name)
+            for name in {**old.budgets, **new.budgets, **old_timed, **timed}
+            if every
+            or old.budgets.get(name) != new.budgets.get(name)
+            or old_timed.get(name) != timed.get(name)
+        ]
+
+    def _changes_its_nodes(self, domain: Domain) -> bool:
+        """Whether a changed budget adds a cap or its control, or takes one away."""
+        cap, budget = self.power.caps.get(domain), self.facility.settings.budgets.get(domain.name)
+        stays = budget is not None or domain.name in self.calendar.cap_watts
+        return cap is None or not stays or cap.control != (budget is not None and budget.control)
 
     def _remove(self, node: Node) -> None:
         location = self.domains.of[node]

@@ -1,6 +1,6 @@
 """Where nodes are: the domains that their labels name, and how those nest."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
@@ -41,6 +41,16 @@ class Domain:
     """Of a PDU that feeds one rack alone: that rack."""
     own_pdus: dict["Domain", None] = field(default_factory=dict)
     """Of a rack: the PDUs that feed it alone."""
+    cut_off: dict[Node, None] = field(default_factory=dict)
+    """Of a PDU that is out: the nodes that run on other feeds, and are not among `nodes`."""
+
+    @property
+    def all_nodes(self) -> dict[Node, None]:
+        return self.nodes | self.cut_off if self.cut_off else self.nodes
+
+    def only(self, nodes: Iterable[Node]) -> "Domain":
+        """A stand-in that has just these nodes."""
+        return Domain(self.name, self.level, self.index, dict.fromkeys(nodes))
 
     @property
     def size(self) -> tuple[int, int, str]:
@@ -59,6 +69,7 @@ class Location(NamedTuple):
     labels: Mapping[str, str]
     domains: list[Domain]
     pdus: list[Domain]
+    dead_feeds: Sequence[Domain] = ()
 
     def divisor(self, domain: Domain) -> int:
         """A PDU carries 1/divisor of a node once another of the node's feeds has failed."""
@@ -86,6 +97,8 @@ class Domains:
         """By node: its rack. For spreading, a node with none is a rack of its own."""
         self.straddling: dict[Domain, None] = {}
         """Domains whose nodes disagree on what is around them."""
+        self.dark: Set[str] = frozenset()
+        """The PDUs that are out. After a change, `remove` and `add` their nodes."""
         self._most_feeds = 1
         self._changed: dict[Domain, None] = {}
         self._unused: list[int] = []
@@ -113,7 +126,11 @@ class Domains:
         labels = {**labels, **operator_labels} if operator_labels else labels
         domains = [self.named(name) for name in domains_of(node.name, labels)]
         pdus = sorted((d for d in domains if d.level == "pdu"), key=lambda pdu: pdu.name)
-        self.of[node] = location = Location(labels, domains, pdus)
+        dead = [pdu for pdu in pdus if pdu.name in self.dark]
+        if len(dead) == len(pdus):  # it stays with them, and their holds close it
+            dead = []
+        domains, pdus = ([d for d in some if d not in dead] for some in (domains, pdus))
+        self.of[node] = location = Location(labels, domains, pdus, dead)
         self._count(node, location, 1)
 
         column = [0] * len(ROW_LEVELS)
@@ -146,6 +163,11 @@ class Domains:
                 self.straddling.pop(domain, None)
         return list(changed), moved
 
+    def left_dark(self, pdu: Domain, dark: Set[str]) -> Domain:
+        """The PDU, with only the nodes that have no feed while those of `dark` are out."""
+        feeds = ((n, (*self.of[n].pdus, *self.of[n].dead_feeds)) for n in pdu.all_nodes)
+        return pdu.only(node for node, its in feeds if all(feed.name in dark for feed in its))
+
     def largest_of(self, domains: Iterable[Domain]) -> Ints:
         """By node: the index of the largest of these domains that it is in."""
         largest = np.zeros(len(self.racks), np.int64)
@@ -162,6 +184,12 @@ class Domains:
                 domain.nodes[node] = None
             else:
                 del domain.nodes[node]
+        for feed in location.dead_feeds:
+            self._changed[feed] = None
+            if change > 0:
+                feed.cut_off[node] = None
+            else:
+                del feed.cut_off[node]
         for whole, part in pairwise(nested):
             _tally(part.enclosing, whole, change)
         for pdu in location.pdus:

@@ -113,7 +113,11 @@ class Excess:
         """The meters that see this domain's load as a whole, each with its own domain."""
         sides = sorted(domain.partners or domain.own_pdus, key=lambda pdu: pdu.name)
         for metered in (domain, *sides):
-            yield from ((meter, metered) for meter in self._meters.of(metered.name).values())
+            yield from ((meter, metered) for meter in self._live_meters(metered))
+
+    def _live_meters(self, domain: Domain) -> Iterable[Meter]:
+        """A PDU that is out reads nothing, and its meter may be dead too."""
+        return () if domain.name in self._domains.dark else self._meters.of(domain.name).values()
 
     def _measured(self, domain: Domain, keep: bool) -> int:
         if domain.level == "pdu":
@@ -146,7 +150,7 @@ class Excess:
         return max((peak for peak in mirrored if peak is not None), default=None)
 
     def _peak(self, domain: Domain, keep: bool) -> int | None:
-        meters = self._meters.of(domain.name).values()
+        meters = self._live_meters(domain)
         counted = (self.of_meter(m, domain) for m in meters if m.peak and (keep or not m.stale))
         return max(counted, default=None)
 

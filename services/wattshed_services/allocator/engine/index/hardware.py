@@ -9,6 +9,7 @@ from wattshed.units import parse_milli
 from wattshed_services.allocator.engine.index.plans import NodePlan
 from wattshed_services.allocator.engine.model.arrays import Ints, Mask
 from wattshed_services.allocator.engine.model.nodes import Pool
+from wattshed_services.allocator.engine.model.policy import LimitRange
 from wattshed_services.allocator.engine.model.shapes import CardKind
 from wattshed_services.hardware.integrated import is_integrated
 
@@ -21,6 +22,8 @@ class Build(NamedTuple):
     card_units: tuple[int, ...]
     counts_as: tuple[tuple[int, int], ...]
     """In a quota: GPU units, and power units."""
+    ranges: tuple[LimitRange | None, ...]
+    """Of the cards whose limits are set. Empty unless some card of the node is."""
     quantum: int
     millicores: int
     shares_boards: bool
@@ -33,6 +36,7 @@ class Build(NamedTuple):
             _numbered([card.numa for card in pool.cards]),
             tuple(plan.card_units[card.id] for card in pool.cards),
             tuple((plan.gpu_units[card.id], plan.quota_units[card.id]) for card in pool.cards),
+            tuple(map(plan.controlled.get, pool.boards)) if plan.controlled else (),
             pool.node.quantum,
             parse_milli(pool.agents[0].cpus),
             any(card.parent and not card.mig for card in pool.cards),

@@ -1,7 +1,7 @@
 """The planned draw of one node: its base, what shards declare, and what is derived for the rest."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -22,32 +22,38 @@ class Bracket(NamedTuple):
 
 
 class Draw(NamedTuple):
-    """Power units, and the boards that they count in full."""
+    """Power units, and what each board that is `awake` has of them: its limit, or its floor."""
 
     units: int
-    awake: Set[str]
+    awake: Mapping[str, int]
 
 
 _UNKNOWN = (NEVER, LONG_AGO, Bracket(0, 0))
 
 
 class NodePlan:
-    """`base` is what the node draws idle, and `draw` what its shards add, in power units."""
+    """`base` is what the node draws idle, and `draw` what its shards add, in power units.
+
+    `controlled` has the range of each board whose limit is set, and which counts at its floor.
+    """
 
     def __init__(
-        self, node: Node, labels: Mapping[str, str], policy: Policy, other_units: int
+        self, node: Node, labels: Mapping[str, str], policy: Policy, other_units: int, control: bool
     ) -> None:
         self._node = node
         self._policy = policy
+        self.controlled = node.limit_ranges if control else {}
+        self.power = policy.power.under_control if self.controlled else policy.power
         base = labels.get(BASE_WATTS, node.inventory.base_watts)
         self.base = other_units + (policy.power.node_units if base is None else parse_units(base))
         cards = node.inventory.cards
         self._boards = {card.id: board_of(card) for card in cards}
-        self._used = frozenset(board_of(card) for card in cards if card.used)
+        self.used_boards = frozenset(board_of(card) for card in cards if card.used)
         self.board_units = {
             board_of(c): to_units(c.limit_watts) if c.limit_watts else policy.power.gpu_units
             for c in cards
         }
+        self.board_units.update((b, to_units(r.full)) for b, r in node.limit_ranges.items())
         self.all_boards_units = sum(self.board_units.values())
         parts = Counter(self._boards.values())
         self.card_units = {
@@ -82,6 +88,24 @@ class NodePlan:
     def asleep_units(self) -> int:
         return self.all_boards_units - sum(map(self.board_units.__getitem__, self.draw.awake))
 
+    @property
+    def hunger_units(self) -> int:
+        """What its busy cards lack of their full limits, at their floors."""
+        awake = self.draw.awake
+        return sum(max(self.board_units[b] - awake[b], 0) for b in self.controlled if b in awake)
+
+    def floor_units(self, board: str, min_milliwatts: int | None) -> int:
+        if limits := self.controlled.get(board):
+            return to_units(self.power.floor_watts(limits, min_milliwatts))
+        return self.board_units[board]
+
+    def awake_units(self, board: str, min_milliwatts: int | None) -> int:
+        """What a board counts as, with a tenant that has this `min_gpu_watts`."""
+        if board not in self.controlled:
+            return self.board_units[board]
+        pinned = self._node.limits.pinned.get(board, 0) if self._node.limits else 0
+        return max(self.floor_units(board, min_milliwatts), pinned)
+
     def recount(self, added: Allocation | None = None) -> None:
         """After a change to the node's bookings. It is quick if `added` is the only one."""
         self._known = _UNKNOWN
@@ -96,30 +120,36 @@ class NodePlan:
         if declared is not None:
             known = ((card, n) for card, n in allocation.cards if card in self._shares)
             cards = sum(self.card_units[card] * n // self._shares[card] for card, n in known)
-        return self._policy.power.shard_units(declared, allocation.millicores, cards)
+        return self.power.shard_units(declared, allocation.millicores, cards)
 
     def use(self, allocation: Allocation) -> Use:
         """What a shard counts as in a quota. A card's tenants divide its watts by their shares."""
         use = Use({}, self.own_units(allocation))
-        wakes = self._policy.power.wakes_boards(allocation.declared_milliwatts)
+        wakes = self.power.wakes_boards(allocation.declared_milliwatts)
         for card, shares in allocation.cards:
             model, capacity = self._node.card(card).model, self._shares[card]
             use.gpus[model] = use.gpus.get(model, 0) + self.gpu_units[card] * shares // capacity
-            use.power_units += wakes * self.quota_units[card] * shares // capacity
+            board, units = self._boards[card], self.quota_units[card]
+            if board in self.controlled:
+                floor = self.floor_units(board, allocation.min_gpu_milliwatts)
+                units = units * floor // self.board_units[board]
+            use.power_units += wakes * units * shares // capacity
         return use
 
     def after(self, draw: Draw, allocation: Allocation) -> Draw:
         """The draw with one more shard."""
         units, awake = draw.units + self.own_units(allocation), draw.awake
-        if self._policy.power.wakes_boards(allocation.declared_milliwatts):
+        if self.power.wakes_boards(allocation.declared_milliwatts):
             # The card of a departed shard may have left the inventory since.
             for board in (self._boards.get(card) for card, _ in allocation.cards):
-                if board and board not in awake:
-                    units, awake = units + self.board_units[board], awake | {board}
+                counts = self.awake_units(board, allocation.min_gpu_milliwatts) if board else 0
+                if board and counts > (before := awake.get(board, 0)):
+                    units, awake = units + counts - before, {**awake, board: counts}
         return Draw(units, awake)
 
     def count(self, allocations: Iterable[Allocation]) -> Draw:
-        draw = Draw(sum(map(self.board_units.__getitem__, self._used)), self._used)
+        used = {board: self.awake_units(board, None) for board in self.used_boards}
+        draw = Draw(sum(used.values()), used)
         for allocation in allocations:
             draw = self.after(draw, allocation)
         return draw

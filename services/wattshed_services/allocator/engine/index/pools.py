@@ -1,6 +1,6 @@
 """What every pool has free, as arrays."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Container, Iterable, Mapping, Sequence
 from operator import eq
 from typing import NamedTuple
 
@@ -78,7 +78,12 @@ class PoolArrays:
             self.changed_at[pool.index] = self.clock
 
     def write(
-        self, into: "PoolArrays | Rows", row: int, pool: Pool, room: Pool | Room, awake: Set[str]
+        self,
+        into: "PoolArrays | Rows",
+        row: int,
+        pool: Pool,
+        room: Pool | Room,
+        awake: Container[str],
     ) -> None:
         """Describe a pool that has this `room`, and whose node has these boards `awake`."""
         free, quantum = room.free, pool.node.quantum

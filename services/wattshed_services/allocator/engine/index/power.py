@@ -1,5 +1,6 @@
 """Running totals of every domain's draw, and the headroom under each cap, in power units."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wattshed.messages import Budget, Facility
+from wattshed.messages import Facility
 from wattshed.messages.facility import OnStale
 from wattshed.units import parse_watts
 from wattshed_services.allocator.engine.index.circuits import Circuits
@@ -23,9 +24,16 @@ from wattshed_services.allocator.engine.model.records import Allocation
 UNCAPPED = 1 << 59
 
 
+def limit_units(cap_watts: float, settings: Facility) -> int:
+    return to_units(cap_watts * (1 - settings.margin)) if cap_watts < math.inf else UNCAPPED // 2
+
+
 @dataclass(slots=True, eq=False)
 class Cap:
-    """`index` is its place in `Power.headroom`."""
+    """`index` is its place in `Power.headroom`. `cap_watts` is the lowest that is being met.
+
+    A timed cap that is yet to come on a domain with no budget has an infinite one.
+    """
 
     index: int
     domain: Domain
@@ -33,6 +41,9 @@ class Cap:
     limit_units: int = 0
     other_units: int = 0
     on_stale: OnStale = "ignore"
+    budget_watts: float | None = None
+    control: bool = False
+    is_timed: bool = False
 
 
 @dataclass(slots=True, eq=False)
@@ -55,7 +66,8 @@ class Power:
     """`headroom` and `asleep` are by cap, and the index 0 stands for no cap.
 
     `asleep` is what the cards under a cap would add if all were woken, plus one unit so that it
-    can be divided by. After `add`, `remove` and `set_budget`, call `settle`.
+    can be divided by. `hunger` is what its busy cards lack of their full limits at their floors.
+    After `add`, `remove` and `set_budget`, call `settle`.
     """
 
     def __init__(self, domains: Domains, meters: Meters) -> None:
@@ -65,6 +77,7 @@ class Power:
         self.by_index: dict[int, Cap] = {}
         self.headroom: Ints = np.full(1, UNCAPPED, np.int64)
         self.asleep: Ints = np.ones(1, np.int64)
+        self.hunger: Ints = np.zeros(1, np.int64)
         self.circuits = Circuits()
         self.excess = Excess(domains, meters, self.idle, self.other)
         self.plans: dict[Node, NodePlan] = {}
@@ -129,6 +142,7 @@ class Power:
         plan = self.plans[node]
         before, caps = plan.draw, self.caps_over[node]
         asleep = plan.asleep_units if caps else 0
+        hunger = plan.hunger_units if plan.controlled else 0
         plan.recount(added)
         if plan.draw == before:
             return
@@ -136,6 +150,8 @@ class Power:
         for totals, divisor in self._totals_over[node]:
             totals.planned += change // divisor
         woken = asleep - plan.asleep_units if caps else 0
+        for cap, divisor in caps if plan.controlled else ():
+            self.hunger[cap] += (plan.hunger_units - hunger) // divisor
         for cap, divisor in caps:
             self.headroom[cap] -= change // divisor
             self.asleep[cap] -= woken // divisor
@@ -149,8 +165,9 @@ class Power:
 
     def add(self, node: Node, location: Location, policy: Policy) -> None:
         own = self.caps.get(location.domains[-1])
-        self.plans[node] = NodePlan(node, location.labels, policy, own.other_units if own else 0)
         capped = [(d, self.caps[d].index) for d in location.domains if d in self.caps]
+        other_units, control = own.other_units if own else 0, self._controls(location)
+        self.plans[node] = NodePlan(node, location.labels, policy, other_units, control)
         self.caps_over[node] = [(cap, location.divisor(domain)) for domain, cap in capped]
         self._totals_over[node] = [
             (self._totals.setdefault(domain, Totals()), location.divisor(domain))
@@ -164,17 +181,23 @@ class Power:
         self._count(node, location, -1)
         del self.plans[node], self.caps_over[node], self._totals_over[node]
 
-    def set_budget(self, domain: Domain, budget: Budget | None, settings: Facility) -> None:
-        """To add or remove a cap, or change a node's other load, first `remove` the nodes."""
-        cap = self.caps.get(domain) or self._new_cap(domain)
+    def set_budget(self, domain: Domain, timed_watts: float | None, settings: Facility) -> None:
+        """To add or remove a cap or its control, or change a node's load, first `remove` nodes."""
+        cap, budget = (
+            self.caps.get(domain) or self._new_cap(domain),
+            settings.budgets.get(domain.name),
+        )
         other_units = parse_units(budget.other_watts) if budget else 0
         self._other_changed |= other_units != cap.other_units
         cap.other_units = other_units
         (self._with_other.add if other_units else self._with_other.discard)(cap)
-        if budget:
-            cap.cap_watts = parse_watts(budget.cap_watts)
-            cap.limit_units = to_units(cap.cap_watts * (1 - settings.margin))
-            cap.on_stale = budget.on_stale or settings.on_stale
+        if budget or timed_watts is not None:
+            cap.budget_watts = parse_watts(budget.cap_watts) if budget else None
+            cap.cap_watts = min(w for w in (cap.budget_watts, timed_watts) if w is not None)
+            cap.limit_units = limit_units(cap.cap_watts, settings)
+            cap.on_stale = (budget.on_stale if budget else None) or settings.on_stale
+            cap.control = budget is not None and budget.control
+            cap.is_timed = cap.cap_watts == timed_watts and math.isfinite(cap.cap_watts)
         else:
             del self.caps[domain], self.by_index[cap.index]
             self.headroom[cap.index] = UNCAPPED
@@ -193,11 +216,17 @@ class Power:
             if not domain.nodes:
                 self._totals.pop(domain, None)
 
+    def _controls(self, location: Location) -> bool:
+        """A feed that is out takes no control away."""
+        caps = (self.caps.get(domain) for domain in (*location.domains, *location.dead_feeds))
+        return any(cap and cap.control for cap in caps)
+
     def _new_cap(self, domain: Domain) -> Cap:
         index = self._unused.pop() if self._unused else len(self.caps) + 1
         if index == len(self.headroom):
             self.headroom = np.append(self.headroom, np.full(index, UNCAPPED))
             self.asleep = np.append(self.asleep, np.ones(index, np.int64))
+            self.hunger = np.append(self.hunger, np.zeros(index, np.int64))
         self.caps[domain] = self.by_index[index] = Cap(index, domain)
         return self.caps[domain]
 
@@ -212,6 +241,7 @@ class Power:
         asleep = plan.asleep_units
         for cap, divisor in self.caps_over[node]:
             self.asleep[cap] += sign * (asleep // divisor)
+            self.hunger[cap] += sign * (plan.hunger_units // divisor)
 
     def _measure(self, domain: Domain) -> None:
         cap = self.caps.get(domain)

@@ -4,7 +4,7 @@ Placing, moving, adopting, reserving, preempting and every preview ask "what if?
 class, so they cannot disagree. Nothing is booked until a handler commits a record.
 """
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
@@ -72,8 +72,11 @@ class Transaction:
     def allocations(self, node: Node) -> tuple[Allocation, ...]:
         return self._usage_of(node).allocations
 
-    def awake(self, node: Node) -> Set[str]:
-        return self._draw(node).awake
+    def awake(self, node: Node) -> Mapping[str, int]:
+        return self.draw(node).awake
+
+    def draw(self, node: Node) -> Draw:
+        return (self._usage.get(node) or self.index.power.plans[node]).draw
 
     def drawn(self, cap: int) -> int:
         return self._drawn.get(cap, 0)
@@ -100,7 +103,7 @@ class Transaction:
 
     def assign(self, allocation: Allocation, pool: Pool) -> Assignment:
         """What an allocation would add now. It checks nothing: the constraints do."""
-        draw = self._draw(pool.node)
+        draw = self.draw(pool.node)
         after = self.index.power.plans[pool.node].after(draw, allocation)
         return Assignment(allocation, pool, after.units - draw.units)
 
@@ -137,9 +140,16 @@ class Transaction:
         for node, usage in self._usage.items() if self.index.power.caps else ():
             # Nobody can come to a board that has nothing free.
             open_now = (b for p in node.pools for b, n in zip(p.boards, p.free, strict=True) if n)
-            if boards := set(open_now) & (start.awake(node) - usage.draw.awake):
+            if boards := set(open_now) & (start.awake(node).keys() - usage.draw.awake.keys()):
                 sleeping[node] = boards
         return Holdback(rooms, {cap: units for cap, units in added if units > 0}, sleeping, why)
+
+    def suppose(self, holdbacks: Sequence[Holdback]) -> None:
+        """In place of those that it had. None of either may hold back more than watts."""
+        for some, sign in ((self.holdbacks, -1), (holdbacks, 1)):
+            for cap, units in (pair for one in some for pair in one.power_units.items()):
+                self._drawn[cap] = self._drawn.get(cap, 0) + sign * units
+        self.holdbacks, self._drawn_array = holdbacks, None
 
     def checkpoint(self) -> int:
         return len(self._steps)
@@ -161,15 +171,11 @@ class Transaction:
             self.touched.append(pool.node)
         for node, boards in holdback.sleeping.items():
             allocations, rooms_now, draw = self._usage_of(node)
-            self._usage[node] = _Usage(
-                allocations, rooms_now, Draw(draw.units, draw.awake - boards)
-            )
+            awake = {board: units for board, units in draw.awake.items() if board not in boards}
+            self._usage[node] = _Usage(allocations, rooms_now, Draw(draw.units, awake))
             self.touched.append(node)
         for cap, units in holdback.power_units.items():
             self._drawn[cap] = self._drawn.get(cap, 0) + units
-
-    def _draw(self, node: Node) -> Draw:
-        return (self._usage.get(node) or self.index.power.plans[node]).draw
 
     def _usage_of(self, node: Node) -> _Usage:
         if usage := self._usage.get(node):

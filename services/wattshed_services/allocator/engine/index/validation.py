@@ -52,6 +52,7 @@ def _contents(index: ClusterIndex) -> dict[str, object]:
             d.name: (power.headroom.item(c.index), power.asleep.item(c.index), power.account(c))
             for d, c in power.caps.items()
         },
+        "hunger": {d.name: power.hunger.item(c.index) for d, c in power.caps.items()},
         "blind": names(power.blind),
         "circuits": power.circuits.contents({i: c.domain.name for i, c in power.by_index.items()}),
         "held": (names(index.holds.in_force), sorted(n.name for n in index.holds.draining)),

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -43,6 +43,8 @@ class Meter:
     inherited_at: float = LONG_AGO
     samples: deque[Sample] = field(default_factory=deque)
     peak: Sample | None = None
+    set_aside: Sequence[Sample] | None = None
+    """While its PDU carries a dead feed's load: the samples from before."""
 
     def add(self, sample: Sample, window_seconds: float) -> None:
         samples = self.samples
@@ -63,7 +65,7 @@ class Meter:
         samples = tuple((to_watts(s.load), to_watts(s.correction)) for s in kept)
         return MeterNoted(self.domain, self.name, self.cards_only, self.stale, self.watts, samples)
 
-    def reset(self, samples: Iterator[Sample]) -> None:
+    def reset(self, samples: Iterable[Sample]) -> None:
         self.samples = deque(samples)
         self._find_peak()
 

@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from wattshed.messages import Agent, Card, Inventory
 from wattshed.units import parse_milli
+from wattshed_services.allocator.engine.model.host_limits import HostLimits
+from wattshed_services.allocator.engine.model.policy import LimitRange
 from wattshed_services.allocator.engine.model.records import Allocation
 from wattshed_services.allocator.engine.model.shapes import CardKind
 
@@ -110,6 +112,8 @@ class Node:
         self.bookings: dict[tuple[str, str, int], Booking] = {}
         """By workload, replica and rank."""
         self.departed: deque[Booking] = deque(maxlen=_MOST_DEPARTED)
+        self.limits: HostLimits | None = None
+        """A leader has this for a host that offers to set power limits."""
         self.pools: list[Pool] = []
         self.stock(inventory)
 
@@ -118,6 +122,8 @@ class Node:
         self.inventory = inventory
         self.quantum = parse_milli(inventory.quantum)
         self.vendors = sorted({card.vendor for card in inventory.cards})
+        ranges = ((board_of(card), LimitRange.of(card)) for card in inventory.cards)
+        self.limit_ranges = {board: limits for board, limits in ranges if limits}
         self.has_faults = not all(card.healthy for card in inventory.cards)
         groups = [inventory.agents] if inventory.shared else [(a,) for a in inventory.agents]
         if len(groups) != len(self.pools):

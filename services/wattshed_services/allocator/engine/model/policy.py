@@ -1,8 +1,10 @@
 """The facility's settings as numbers, and the unit that the engine counts power in."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from wattshed.messages import Facility
+from wattshed.messages import Card, Facility
 from wattshed.units import MILLI, Power, milliwatts, parse_seconds, parse_watts
 
 UNITS_PER_MILLIWATT = 840
@@ -22,6 +24,22 @@ def to_watts(units: float) -> float:
     return units // UNITS_PER_MILLIWATT / MILLI
 
 
+class LimitRange(NamedTuple):
+    """In watts: the limits that a card may be given, and the one that it has by itself."""
+
+    least: float
+    most: float
+    full: float
+
+    @classmethod
+    def of(cls, card: Card) -> "LimitRange | None":
+        if card.limit_range_watts is None:
+            return None
+        least, most = card.limit_range_watts
+        full = card.limit_watts or most
+        return cls(least, min(most, full), full) if least <= full else None
+
+
 @dataclass(frozen=True, slots=True)
 class PowerPolicy:
     """How a node's planned draw follows from its cards and its shards."""
@@ -30,6 +48,17 @@ class PowerPolicy:
     gpu_units: int
     core_watts: float
     declared_floor: float
+    min_limit: float
+
+    @property
+    def under_control(self) -> "PowerPolicy":
+        """For a node whose cards are limited, so that no declaration has to be trusted."""
+        return replace(self, declared_floor=1)
+
+    def floor_watts(self, limits: LimitRange, min_milliwatts: int | None) -> float:
+        """The least limit of a busy card. It is whole, as some drivers keep only whole watts."""
+        asked = self.min_limit * limits.full if min_milliwatts is None else min_milliwatts / MILLI
+        return min(max(math.ceil(round(asked, 3)), limits.least), limits.most)
 
     def wakes_boards(self, declared_milliwatts: int | None) -> bool:
         """Whether a shard makes each board that it touches count in full."""
@@ -75,6 +104,7 @@ class Policy:
             parse_units(settings.gpu_watts),
             parse_watts(settings.cpu_core_watts),
             settings.declared_floor,
+            settings.min_limit,
         )
         return cls(
             power,

@@ -36,6 +36,7 @@ class Resources(Stored, frozen=True, cache_hash=True):
     allow_fragments: bool = False
     strategy: str = "evenly"
     affinity: str = "prefer_single_node"
+    min_gpu_milliwatts: int | None = None
 
 
 class Group(Stored, frozen=True):
@@ -141,6 +142,7 @@ class Allocation(Stored, frozen=True):
     memory_bytes: int = 0
     declared_milliwatts: int | None = None
     kept: bool = False
+    min_gpu_milliwatts: int | None = None
 
 
 class Replica(Stored, frozen=True):
@@ -278,6 +280,12 @@ class UsageNoted(Stored, frozen=True, tag="usage"):
     teams: tuple[tuple[str, float, float], ...]
 
 
+class RevisionsTaken(Stored, frozen=True, tag="limit_revisions"):
+    """A leader may number power limits up to `last`, so the next one begins above it."""
+
+    last: int
+
+
 class Epoch(Stored, frozen=True, tag="epoch"):
     """A new leader's first record, or with `resigned` a leader's last.
 
@@ -305,6 +313,7 @@ Record = (
     | Learned
     | RunsNoted
     | UsageNoted
+    | RevisionsTaken
     | Epoch
 )
 

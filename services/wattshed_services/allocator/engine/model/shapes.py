@@ -40,6 +40,7 @@ class Shape(NamedTuple):
     too_fine: float = 0
     """The shares as they were asked for, if that is finer than any quantum."""
     family: Family | None = None
+    min_gpu_milliwatts: int | None = None
 
     @property
     def wants_cards(self) -> bool:
@@ -86,6 +87,7 @@ def shape_of(asked: Resources) -> Shape:
         one_numa_node=asked.affinity == "single_node",
         declared_milliwatts=asked.declared_milliwatts,
         too_fine=0 if shares.is_integer() else shares,
+        min_gpu_milliwatts=asked.min_gpu_milliwatts,
     )
 
 

@@ -18,11 +18,11 @@ _LEAST_BARE_BYTES = 1 << 20
 def template_of(spec: Workload, revision: int = 0) -> Template:
     if spec.groups:
         groups = tuple(
-            Group(_resources(group), group.shards, group.name, tuple(group.selector.items()))
+            Group(_resources(group, spec), group.shards, group.name, tuple(group.selector.items()))
             for group in spec.groups
         )
     else:
-        groups = (Group(_resources(spec), spec.shards),)
+        groups = (Group(_resources(spec, spec), spec.shards),)
     selector = tuple(spec.selector.items())
     return shared(
         Template(groups, revision, selector, spec.spread, spec.keep_within, spec.shards_per_node)
@@ -77,6 +77,7 @@ def as_written(template: Template, rules: Rules) -> dict[str, Any]:
         shards = _written_group(first)
     else:
         shards = {"groups": [_written_group(group) for group in template.groups]}
+    floor = first.resources.min_gpu_milliwatts
     written = {
         "selector": dict(template.selector),
         "spread": template.spread,
@@ -95,11 +96,12 @@ def as_written(template: Template, rules: Rules) -> dict[str, Any]:
         "user": rules.user,
         "time_limit": rules.limit_seconds,
         "preemptible": rules.preemptible,
+        "min_gpu_watts": None if floor is None else _plain(floor / MILLI),
     }
     return shards | _without_defaults(written)
 
 
-def _resources(asked: Workload | ShardGroup) -> Resources:
+def _resources(asked: Workload | ShardGroup, spec: Workload) -> Resources:
     return Resources(
         asked.gpus,
         parse_milli(asked.cpus),
@@ -113,6 +115,7 @@ def _resources(asked: Workload | ShardGroup) -> Resources:
         asked.allow_fragments,
         asked.strategy,
         asked.affinity,
+        None if spec.min_gpu_watts is None else milliwatts(spec.min_gpu_watts),
     )
 
 

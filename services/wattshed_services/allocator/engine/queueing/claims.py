@@ -1,4 +1,4 @@
-"""Room that is kept for workloads that wait: one reservation, and a claim for each preemptor."""
+"""Room that is kept for workloads that wait: a reservation, and claims of those about to start."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -12,6 +12,7 @@ from wattshed_services.allocator.engine.model.nodes import LONG_AGO, Node
 from wattshed_services.allocator.engine.model.quotas import Use
 from wattshed_services.allocator.engine.model.records import RejectionRecord, Rules
 from wattshed_services.allocator.engine.queueing.order import Entry
+from wattshed_services.allocator.engine.queueing.sizes import Size
 from wattshed_services.allocator.engine.queueing.tenants import Tenant
 from wattshed_services.allocator.engine.scheduler.scheduler import Plan
 from wattshed_services.allocator.engine.state import State
@@ -71,24 +72,33 @@ class Claims:
     def __init__(self, state: State) -> None:
         self._state = state
         self.of_preemptors: dict[str, Claim] = {}
+        self.awaiting_watts: dict[str, Claim] = {}
+        """Of those that have found room, in line or not, while power limits are lowered."""
         self.reservation: Claim | None = None
 
     def __bool__(self) -> bool:
-        return bool(self.of_preemptors or self.reservation)
+        return bool(self.of_preemptors or self.awaiting_watts or self.reservation)
 
     def of(self, entry: Entry) -> Claim | None:
-        if self.reservation and self.reservation.entry is entry:
-            return self.of_preemptors.get(entry.workload.name, self.reservation)
-        return self.of_preemptors.get(entry.workload.name)
+        name = entry.workload.name
+        reservation = (
+            self.reservation if self.reservation and self.reservation.entry is entry else None
+        )
+        return self.awaiting_watts.get(name) or self.of_preemptors.get(name) or reservation
+
+    def found_before(self, name: str, size: Size) -> Plan | None:
+        claim = self.awaiting_watts.get(name)
+        return claim.plan if claim and claim.entry.size == size else None
 
     def drop(self, name: str) -> None:
         self.of_preemptors.pop(name, None)
+        self.awaiting_watts.pop(name, None)
         if self.reservation and self.reservation.entry.workload.name == name:
             self.reservation = None
 
     def binding(self, name: str, ends: float, *, is_behind: bool) -> list[Claim]:
         """Those that bind a workload which runs until `ends`. It may be behind the reservation."""
-        claims = list(self.of_preemptors.values())
+        claims = [*self.of_preemptors.values(), *self.awaiting_watts.values()]
         if is_behind and self.reservation and ends > self.reservation.start:
             claims.append(self.reservation)
         return [c for c in claims if c.entry.workload.name != name and c.is_intact(self._state)]

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from wattshed_services.allocator.engine.index.holds import window
 from wattshed_services.allocator.engine.index.teams import Holding
 from wattshed_services.allocator.engine.index.transaction import Transaction
 from wattshed_services.allocator.engine.model.nodes import NEVER, Node
@@ -22,7 +21,7 @@ _MOST_WORK = 20_000
 
 
 class _Turn(NamedTuple):
-    """At this wall-clock time some shards end, or with none, a hold does."""
+    """At this wall-clock time some shards end, or with none, a hold or a timed cap does."""
 
     time: float
     rules: Rules = Rules()
@@ -35,7 +34,7 @@ class Forecast:
     def __init__(self, state: State, queue: Queue, now: float, wall: float) -> None:
         self._state, self._queue, self._now, self._time = state, queue, now, wall
         self._transaction = Transaction(state.index)
-        ends = (window(hold)[1] for hold in state.facility.holds.values())
+        ends = (window.end for window in state.index.calendar.windows)
         self._turns = [_Turn(end) for end in ends if wall < end < NEVER]
         for tenant in queue.tenants.by_end(now, frozenset()):
             shards = partial(tenant.shards, state)
@@ -106,6 +105,9 @@ class Forecast:
     def _terms(self, asker: Asker) -> Terms:
         allowance = self._state.teams.allowance(asker.rules, self._changes.get(asker.rules.team))
         start = self._tentative_time()
+        self._transaction.suppose(
+            self._queue.timed_caps.holdbacks(start, asker.ends(start), is_now=False)
+        )
         return Terms((), allowance, asker.ends(start), self._state.index.holds_at(start))
 
     def _use(self, shards: Iterable[tuple[Node, Allocation]]) -> Use:

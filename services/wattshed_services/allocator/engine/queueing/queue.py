@@ -16,6 +16,7 @@ from wattshed_services.allocator.engine.queueing.order import Entry, Order
 from wattshed_services.allocator.engine.queueing.probes import Probes
 from wattshed_services.allocator.engine.queueing.sizes import Size, Uses
 from wattshed_services.allocator.engine.queueing.tenants import Tenant, Tenants
+from wattshed_services.allocator.engine.queueing.timed_caps import TimedCaps
 from wattshed_services.allocator.engine.queueing.trial import Request
 from wattshed_services.allocator.engine.queueing.usage import Usage
 from wattshed_services.allocator.engine.scheduler.scheduler import Demand, Terms
@@ -53,6 +54,7 @@ class Queue:
         self.line, self.tenants, self.claims = Line(), Tenants(state), Claims(state)
         self.usage, self.uses = Usage(state), Uses(state.index)
         self.probes, self.attempts = Probes(state), Attempts()
+        self.timed_caps = TimedCaps(state)
         self.empty_hall = EmptyHall(state.index)
         self.round: Sliced[None] | None = None
         self.is_due = False
@@ -120,7 +122,8 @@ class Queue:
     def likeness(self, asker: Asker, wall: float, claims: Sequence[Claim]) -> Hashable:
         """The same for two askers that a search would treat alike."""
         rules, workload = asker.rules, asker.workload
-        ends = asker.ends(wall) if self._state.index.holds.drains_ahead else None
+        index = self._state.index
+        ends = asker.ends(wall) if index.holds.drains_ahead or index.calendar.caps_ahead else None
         siblings = asker.name if workload and workload.replicas else None
         return asker.size, rules.team, rules.preemptible, ends, siblings, *claims
 
@@ -131,13 +134,17 @@ class Queue:
         return Demand(*asker.size, Siblings(self._state.index, workload.heads()))
 
     def terms(self, asker: Asker, wall: float, claims: Iterable[Claim] = ()) -> Terms:
-        """For a start now, out of the way of these claims."""
+        """For a start now, out of the way of these claims and of the timed caps to come."""
         holdbacks, kept = self.claims.kept(claims, asker.rules) if claims else ((), None)
-        return Terms(holdbacks, self._state.teams.allowance(asker.rules, kept), asker.ends(wall))
+        allowance, ends = self._state.teams.allowance(asker.rules, kept), asker.ends(wall)
+        if self._state.index.calendar.caps_ahead:
+            holdbacks = [*holdbacks, *self.timed_caps.holdbacks(wall, ends, is_now=True)]
+        return Terms(holdbacks, allowance, ends)
 
     def request(self, asker: Asker, start: float, claims: Iterable[Claim]) -> Request:
         """For a trial of a start at that wall-clock time."""
         holdbacks, kept = self.claims.kept(claims, asker.rules)
+        holdbacks += self.timed_caps.holdbacks(start, asker.ends(start), is_now=False)
         terms = Terms(holdbacks, None, asker.ends(start), self._state.index.holds_at(start))
         return Request(self.demand(asker), asker.rules, terms, kept)
 
@@ -161,6 +168,7 @@ class Queue:
     ) -> None:
         name = workload.name
         self._has_seen_a_team |= workload.rules.team != DEFAULT_TEAM
+        self.timed_caps.note(name)
         self.tenants.note(workload, now, put, gone)
         if workload.status.queued or name in self.line.entries:
             is_there = self._state.workloads.get(name) is workload

@@ -5,7 +5,6 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
-from wattshed_services.allocator.engine.index.holds import window
 from wattshed_services.allocator.engine.index.pools import SHARES
 from wattshed_services.allocator.engine.model.nodes import NEVER, Node
 from wattshed_services.allocator.engine.model.records import RejectionRecord
@@ -78,14 +77,14 @@ class Reserver:
         return takewhile(lambda tenant: tenant.ends < before, every)
 
     def _turns(self) -> list[float]:
-        """When a hold starts or ends, or a drain comes too near for the time limit."""
+        """When a hold or a timed cap starts or ends, or comes too near for the time limit."""
         seconds = self._entry.workload.ends(self._wall) - self._wall
         times: set[float] = set()
-        for hold in self._state.facility.holds.values():
-            start, end = window(hold)
-            times.update((start, end))
-            if hold.drain and seconds < NEVER:
-                times.add(start - seconds + _JUST_AFTER_SECONDS)
+        for window in self._state.index.calendar.windows:
+            times.update((window.takes_effect, window.end))
+            if (window.hold.drain or window.hold.is_cap) and seconds < NEVER:
+                cuts_short = window.start if window.hold.is_cap else window.takes_effect
+                times.add(cuts_short - seconds + _JUST_AFTER_SECONDS)
         return sorted(time for time in times if self._wall < time < NEVER)[:_CALENDAR_TURNS]
 
     def _waiting_for(self, tenants: Iterator[Tenant], before: Claim | None) -> Sliced[Claim | None]:

@@ -94,6 +94,13 @@ class Tenants:
                 if ids := tuple(r for r in running if self.is_free_to_count(workload, r, claimed)):
                     yield Tenant(workload, ids, ends)
 
+    def at_index(self, workload: WorkloadState, index: int, claimed: Set[str]) -> Tenant | None:
+        """What would be preempted together: a replica, with any that it replaces."""
+        members = workload.by_index.members[index].values()
+        live = tuple(replica.id for replica in members if replica.state != "stopping")
+        may = all(self.is_free_to_count(workload, one, claimed) for one in live)
+        return Tenant(workload, live) if may and workload.by_index.head(index) else None
+
     def victims_of(self, name: str) -> list[str]:
         """The workloads that are stopping for this one."""
         victims = (self.stopping[one].workload.name for one in self.stopping_for.get(name, ()))

@@ -94,12 +94,10 @@ class Preemption:
                             yield tenant
 
     def _units(self, workload: WorkloadState) -> Iterator[Tenant]:
-        """A replica goes with any that it replaces."""
-        for index, members in workload.by_index.members.items():
-            live = tuple(replica.id for replica in members.values() if replica.state != "stopping")
-            may = (self._tenants.is_free_to_count(workload, one, self._claimed) for one in live)
-            if workload.by_index.head(index) and all(may):
-                yield Tenant(workload, live)
+        every = (
+            self._tenants.at_index(workload, i, self._claimed) for i in workload.by_index.members
+        )
+        return filter(None, every)
 
     def _reluctance(self, tenant: Tenant) -> tuple[int, float, float, int]:
         """The lowest priority, the nearest in size, and then the newest, which loses least."""

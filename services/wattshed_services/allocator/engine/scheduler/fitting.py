@@ -69,7 +69,8 @@ class Fitting:
         """
         pool, needs, transaction = self._pool, self._needs, self._transaction
         power, integrated = transaction.index.power, needs.hardware.integrated
-        awake, board_units = transaction.awake(pool.node), power.plans[pool.node].board_units
+        awake, plan, asked = transaction.awake(pool.node), power.plans[pool.node], self._asked
+        wakes = plan.power.wakes_boards(asked.declared_milliwatts)
         price = PowerScore(power, packing.weights.watts).price(pool.node) if power.caps else 0
         ranked, last, cost, need = [], None, 0.0, 0
         for slot, free in enumerate(transaction.room(pool).free):
@@ -82,7 +83,8 @@ class Fitting:
             if not need:
                 continue
             card, board = pool.cards[slot], pool.boards[slot]
-            wake = board_units[board] if needs.wakes_boards and board not in awake else 0
+            counts = plan.awake_units(board, asked.min_gpu_milliwatts) if wakes else 0
+            wake = max(counts - awake.get(board, 0), 0)
             # An empty card that is busy runs something that nobody told us of.
             busy = card.busy and free == pool.capacity[slot]
             shunned = 2 if integrated and kind in integrated else int(busy)
@@ -178,7 +180,8 @@ class Fitting:
         pool, asked = self._pool, self._asked
         cards = tuple([(pool.cards[slot].id, shares) for slot, shares in parts])
         own = asked.millicores, asked.memory_bytes, asked.declared_milliwatts
-        allocation = Allocation(rank, pool.node.name, pool.least_busy_agent(), cards, *own)
+        where = pool.node.name, pool.least_busy_agent(), cards
+        allocation = Allocation(rank, *where, *own, min_gpu_milliwatts=asked.min_gpu_milliwatts)
         return self._transaction.assign(allocation, pool)
 
 

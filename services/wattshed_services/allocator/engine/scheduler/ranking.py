@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from wattshed_services.allocator.engine.constraints.base import FITS, Context
+from wattshed_services.allocator.engine.constraints.needs import Needs
+from wattshed_services.allocator.engine.index.cluster import ClusterIndex
 from wattshed_services.allocator.engine.model.arrays import Floats, Ints
 from wattshed_services.allocator.engine.model.nodes import Node
 from wattshed_services.allocator.engine.scheduler.filtering import FilterResult, GroupFilter
@@ -14,6 +16,7 @@ from wattshed_services.allocator.engine.scheduler.integrated import last_resorts
 from wattshed_services.allocator.engine.scheduler.power_score import PowerScore
 
 _TIER_BITS = 16
+_LIMITED_STEPS = 10
 
 
 class CandidateGroup(NamedTuple):
@@ -28,10 +31,19 @@ class CandidateGroup(NamedTuple):
     domain: int
 
 
-def _crowding(context: Context, leaving: Collection[Node]) -> Ints | None:
-    """By node: a key that orders by preference, then by siblings in its rack, PDUs and itself."""
-    domains, siblings = context.index.domains, context.siblings
-    if siblings is None and not leaving and not context.preferred:
+def _crowding(context: Context, needs: Needs, leaving: Collection[Node]) -> Ints | None:
+    """By node: a key that puts it later for each of these, the weightiest first.
+
+    It is not preferred; a drain is coming; the replica is leaving it; it has siblings in its
+    rack, on its PDUs, on itself; its cards would be limited.
+    """
+    domains, siblings, holds = context.index.domains, context.siblings, context.holds
+    limited = _how_limited(context, needs) if needs.hunger_units else None
+    if (
+        siblings is None
+        and limited is None
+        and not (leaving or context.preferred or holds.drains_ahead)
+    ):
         return None
     key: Ints = np.zeros(len(domains.racks), np.int64)
     if siblings is not None:
@@ -40,8 +52,24 @@ def _crowding(context: Context, leaving: Collection[Node]) -> Ints | None:
             key += siblings.take(feed) << _TIER_BITS
         key += siblings.take(domains.at("node")[0])
     key[[node.index for node in leaving]] += 1 << 3 * _TIER_BITS
-    key[[node.index for node in context.preferred]] -= 1 << 3 * _TIER_BITS
-    return key
+    if holds.drains_ahead:
+        key[holds.next_drain < context.ends] += 2 << 3 * _TIER_BITS
+    key[[node.index for node in context.preferred]] -= 4 << 3 * _TIER_BITS
+    return key if limited is None else key * (_LIMITED_STEPS + 1) + limited
+
+
+def _controlled_nodes(index: ClusterIndex) -> Ints:
+    return np.array([bool(index.power.plans[node].controlled) for node in index.nodes], np.int64)
+
+
+def _how_limited(context: Context, needs: Needs) -> Ints | None:
+    """By node, in steps: what part of the watts above their floors its cards would go without."""
+    power = context.index.power
+    spare = context.transaction.headroom - needs.floor_units
+    lacking = 1 - (spare / (power.hunger + needs.hunger_units)).clip(0, 1)
+    steps = np.ceil(lacking * _LIMITED_STEPS).astype(np.int64).take(power.circuits.caps).max(axis=0)
+    controlled = context.index.remember(_controlled_nodes, _controlled_nodes)
+    return steps.take(power.circuits.of) * controlled if steps.any() else None
 
 
 class Ranking:
@@ -56,7 +84,7 @@ class Ranking:
         self._arrays = context.index.arrays
         self._power_score = PowerScore(context.index.power, filtering.caches.packing.weights.watts)
         self._thrifty = thrifty and bool(context.index.power.caps)
-        crowding = _crowding(context, leaving)
+        crowding = _crowding(context, filtering.caches.needs_of(filtering.shape), leaving)
         self._crowding = None if crowding is None else self._arrays.by_pool(crowding)
 
     def pools(self, result: FilterResult) -> Iterator[int]:

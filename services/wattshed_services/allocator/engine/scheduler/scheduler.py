@@ -115,20 +115,24 @@ class Scheduler:
         return room
 
     def find(
-        self, demand: Demand, now: float, terms: Callable[[], Terms] = lambda: NO_TERMS
+        self,
+        demand: Demand,
+        now: float,
+        terms: Callable[[], Terms] = lambda: NO_TERMS,
+        known: Plan | None = None,
     ) -> Sliced[Found]:
         """What it gives is valid as it returns, and must be committed before the next pause.
 
         While it pauses, other requests book what they like. So if any has, the replicas that were
-        found are checked again, and those that have lost their room are looked for anew.
+        found are checked again, and those that have lost their room are looked for anew. So too
+        for a plan that is `known` from before.
         """
         index, steps = self._index, 0
-        kept: list[Layout] = []
-        if demand.replicas == demand.template.shards == 1:
+        kept, layout = known or Plan([], index.layout)
+        if not known and demand.replicas == demand.template.shards == 1:
             context = self._fresh_context(demand, now, terms())
             if settled := one_shard.settle(context, self._caches):
                 return settled
-        layout = index.layout
         for attempt in range(_PATIENT_ATTEMPTS + 1):
             context = self._fresh_context(demand, now, terms())
             if kept:

@@ -129,6 +129,10 @@ class ShapeCaches:
     def __iter__(self) -> Iterator[Shape]:
         return iter(list(self._caches))
 
+    def needs_of(self, shape: Shape) -> Needs:
+        """Quickly, just after `of`."""
+        return (self._caches.get(shape) or self.of(shape)).needs
+
     def of(self, shape: Shape) -> ShapeCache:
         index, caches = self._index, self._caches
         if (made_for := (index.arrays.hardware, index.policy.power)) != self._made_for:
