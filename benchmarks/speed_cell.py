@@ -62,11 +62,15 @@ class Cell:
             await eventually(all_heard, 120)
             await client.place(Workload("ready", cpus=1), dry_run=True)
 
-    async def start_chatter(self) -> None:
-        """Every node heartbeats and reports its power, through discovery and telemetry."""
+    def start_hosts(self) -> None:
+        """Every node heartbeats, and if its cards have a range, obeys and reports their limits."""
         file = self._folder / "cluster.json"
         file.write_bytes(encode(self.cluster))
         self.serve("discovery", "--cluster", file)
+
+    async def start_chatter(self) -> None:
+        """Every node heartbeats and reports its power, through discovery and telemetry."""
+        self.start_hosts()
         self.serve("telemetry")
         self.spawn(
             sys.executable, "-m", __name__, "meters", self.server.url, len(self.cluster.nodes)
@@ -86,7 +90,9 @@ class Cell:
         async def send() -> None:
             nonlocal answered
             for to, data in pending:
-                answer = (await self.nats.request(to, data, timeout=60)).data
+                answer = b'"making_room"'
+                while b'"making_room"' in answer:
+                    answer = (await self.nats.request(to, data, timeout=60)).data
                 if answer.startswith(b'{"error"') or b'"accepted":false' in answer:
                     raise RuntimeError(f"{data!r} was answered with {answer!r}")
                 answered += 1

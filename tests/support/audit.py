@@ -67,7 +67,7 @@ class Audit:
         self._departed = []
 
     def put_in_force(self, facility):
-        """Only timed caps and outages with no times count here, as a decision may be stored late."""
+        """Only timed caps and outages with no times count, as a decision may be stored late."""
         dark = self._dark()
         self.settings, self.labels = facility.settings, facility.labels
         self._holds = [hold for hold in facility.holds.values() if not (hold.start or hold.end)]

@@ -15,7 +15,6 @@ from wattshed_services.allocator.engine.queueing.order import Entry
 from wattshed_services.allocator.engine.queueing.sizes import Size
 from wattshed_services.allocator.engine.scheduler.scheduler import Plan
 from wattshed_services.allocator.engine.scheduler.search import Found
-from wattshed_services.allocator.engine.steering.targets import Awaited
 
 MOST_AWAITING = 64
 """At a time. Every search has to step around the room that is kept for each."""
@@ -71,7 +70,8 @@ def hurry(leader: LeaderState, caps: list[int]) -> None:
         control.urgent.update((n, None) for n in by_index[cap].domain.nodes if n in control.hosts)
 
 
-def awaited(leader: LeaderState) -> Awaited:
+def awaited(leader: LeaderState) -> tuple[Counter[int], dict[Node, dict[str, float]]]:
+    """What is about to be booked: its power units by cap, and its floors by node and board."""
     units: Counter[int] = Counter()
     floors: dict[Node, dict[str, float]] = {}
     for claim in leader.queue.claims.awaiting_watts.values():
@@ -84,7 +84,7 @@ def awaited(leader: LeaderState) -> Awaited:
                 if limits := node.limit_ranges.get(board := pool.boards[node.slots[card][1]]):
                     floor = power.floor_watts(limits, allocation.min_gpu_milliwatts)
                     floors.setdefault(node, {})[board] = floor
-    return Awaited(units, floors)
+    return units, floors
 
 
 def wake_those_with_room(leader: LeaderState) -> None:

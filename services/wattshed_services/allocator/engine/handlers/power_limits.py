@@ -1,7 +1,6 @@
 """Steers cards' power limits: hears hosts' reports, sets targets in rounds, and sends commands."""
 
 import math
-from collections import Counter
 from itertools import islice
 
 from wattshed.errors import InvalidRequest
@@ -14,7 +13,7 @@ from wattshed_services.allocator.engine.model.policy import to_units
 from wattshed_services.allocator.engine.model.records import RevisionsTaken
 from wattshed_services.allocator.engine.model.slices import Sliced, finish
 from wattshed_services.allocator.engine.steering import commands
-from wattshed_services.allocator.engine.steering.targets import Survey
+from wattshed_services.allocator.engine.steering.targets import Outlook, Survey
 
 IGNORING_SECONDS = 5
 """A host that has confirmed nothing for so long is no longer counted on."""
@@ -69,9 +68,7 @@ def advance(leader: LeaderState) -> None:
     elif control.has_news:
         control.has_news = False
         making_room.wake_those_with_room(leader)
-        awaited = making_room.awaited(leader).units if control.raising else Counter()
-        for node in list(islice(control.raising, _RAISES_TRIED_AT_ONCE)):
-            _command(leader, node, awaited)
+        _command(leader, list(islice(control.raising, _RAISES_TRIED_AT_ONCE)))
     else:
         control.round = control.round or _round(leader)
         try:
@@ -104,21 +101,23 @@ def _may_steer(leader: LeaderState) -> bool:
     return not leader.state.epoch.paused and liveness.startup_complete(leader)
 
 
+def _outlook(leader: LeaderState) -> Outlook:
+    return Outlook(*making_room.awaited(leader), timed_caps.deficits(leader))
+
+
 def _round(leader: LeaderState) -> Sliced[None]:
     """It is dropped if the layout changes, which makes another due."""
     control, index = leader.control, leader.state.index
     nodes, layout = list(control.hosts), index.layout
     control.round_at = leader.now + round_seconds(leader)
     survey = Survey(leader.state, control)
-    for _ in survey.gather(nodes, making_room.awaited(leader)):
+    for _ in survey.gather(nodes, _outlook(leader)):
         yield
         if index.layout != layout:
             return
-    survey.aim(making_room.awaited(leader), timed_caps.deficits(leader))
+    survey.aim(_outlook(leader))
     for first in range(0, len(nodes), _HOSTS_BETWEEN_PAUSES):
-        awaited = making_room.awaited(leader).units
-        for node in nodes[first : first + _HOSTS_BETWEEN_PAUSES]:
-            _command(leader, node, awaited)
+        _command(leader, nodes[first : first + _HOSTS_BETWEEN_PAUSES])
         yield
         if index.layout != layout:
             return
@@ -126,25 +125,28 @@ def _round(leader: LeaderState) -> Sliced[None]:
 
 def _cut(leader: LeaderState, nodes: list[Node]) -> None:
     """Nothing rises past its floor here, as the rest of a gang is not looked at."""
-    control, awaited = leader.control, making_room.awaited(leader)
+    control, outlook = leader.control, _outlook(leader)
     survey = Survey(leader.state, control)
-    finish(survey.gather(nodes, awaited))
-    survey.aim(awaited, timed_caps.deficits(leader))
+    finish(survey.gather(nodes, outlook))
+    survey.aim(outlook)
     for node in nodes:
         for board in control.hosts[node].boards.values():
             if board.target and board.floor:
                 board.target = min(board.target, max(board.told or 0, board.floor))
-        _command(leader, node, awaited.units)
+    _command(leader, nodes)
 
 
-def _command(leader: LeaderState, node: Node, awaited: Counter[int]) -> None:
-    control = leader.control
-    limits, is_held_back = commands.next_limits(leader.state.index.power, control, node, awaited)
-    control.raising.pop(node, None)
-    if is_held_back:
-        control.raising[node] = None
-    if limits != control.hosts[node].told:
-        _send(leader, node, limits)
+def _command(leader: LeaderState, nodes: list[Node]) -> None:
+    if not nodes:
+        return
+    control, power, outlook = leader.control, leader.state.index.power, _outlook(leader)
+    for node in nodes:
+        limits, is_held_back = commands.next_limits(power, control, node, outlook)
+        control.raising.pop(node, None)
+        if is_held_back:
+            control.raising[node] = None
+        if limits != control.hosts[node].told:
+            _send(leader, node, limits)
 
 
 def _send(

@@ -43,14 +43,13 @@ def shed(leader: LeaderState) -> None:
 
 
 def deficits(leader: LeaderState) -> dict[int, int]:
-    """By cap: the power units that must be found below the floors."""
+    """By cap with a timed cap that is being met: the power units to find below the floors."""
     found: dict[int, int] = {}
     for window in leader.index.calendar.caps_being_met():
         units, cap = _over(leader, window), _cap_of(leader, window).index
         if leader.wall < window.start - _LAST_CALL_SECONDS:
             units -= leader.leaving.get(window, units)
-        if units > found.get(cap, 0):
-            found[cap] = units
+        found[cap] = max(units, found.get(cap, 0))
     return found
 
 

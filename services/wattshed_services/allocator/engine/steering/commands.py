@@ -1,26 +1,30 @@
 """Takes a host's limits toward their targets: down at once, and up only into confirmed room."""
 
-from collections import Counter
-
-from wattshed_services.allocator.engine.index.power import Power
+from wattshed_services.allocator.engine.index.power import UNCAPPED, Power
 from wattshed_services.allocator.engine.model.host_limits import TOLERANCE_WATTS, HostLimits
 from wattshed_services.allocator.engine.model.nodes import Node
 from wattshed_services.allocator.engine.model.policy import to_units
 from wattshed_services.allocator.engine.steering.control import Control
+from wattshed_services.allocator.engine.steering.targets import Outlook
 
 
 def next_limits(
-    power: Power, control: Control, node: Node, awaited: Counter[int]
+    power: Power, control: Control, node: Node, outlook: Outlook
 ) -> tuple[dict[str, float], bool]:
     """What the host may be told now, and whether that leaves some limit short of its target."""
     host, plan, caps = control.hosts[node], power.plans[node], power.caps_over[node]
-    room = min(((power.headroom.item(c) - control.net[c]) * d for c, d in caps), default=0)
-    spare = min(
-        ((power.headroom.item(c) - control.above[c] - awaited[c]) * d for c, d in caps), default=0
-    )
+    rooms, spares = [UNCAPPED], [UNCAPPED]
+    for cap, divisor in caps:
+        headroom = power.headroom.item(cap)
+        spares.append((headroom - control.above[cap] - outlook.awaited[cap]) * divisor)
+        if cap in outlook.deficits and power.by_index[cap].is_timed:
+            # Until it starts, a timed cap need not leave out the work that is stopping for it.
+            headroom = max(headroom, -outlook.deficits[cap])
+        rooms.append((headroom - control.net[cap]) * divisor)
+    room, spare = min(rooms), min(spares)
     if not plan.controlled:
         return _giving_back(host, has_room=min(room, spare) >= 0)
-    is_short = any(power.by_index[c].is_timed and power.headroom.item(c) < 0 for c, _ in caps)
+    is_short = any(outlook.deficits.get(cap) for cap, _ in caps)
     limits, is_held_back = {}, False
     for name, board in host.boards.items():
         if board.floor is None:

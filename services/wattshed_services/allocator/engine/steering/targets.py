@@ -19,11 +19,15 @@ from wattshed_services.allocator.engine.steering.control import Control
 _HOSTS_BETWEEN_PAUSES = 16
 
 
-class Awaited(NamedTuple):
-    """What is about to be booked: its power units by cap, and its floors by node and board."""
+class Outlook(NamedTuple):
+    """What steering must allow for besides the plan. Power units are by cap."""
 
-    units: Counter[int]
+    awaited: Counter[int]
+    """Of the grants that wait for their watts."""
     floors: Mapping[Node, Mapping[str, float]]
+    """Of the boards that those will have."""
+    deficits: Mapping[int, int]
+    """What cards must give up below their floors, for each timed cap that is being met."""
 
 
 class Survey:
@@ -37,24 +41,23 @@ class Survey:
         self._groups: dict[object, int] = {}
         self._is_loose: dict[int, bool] = {}
 
-    def gather(self, nodes: Sequence[Node], awaited: Awaited) -> Sliced[None]:
+    def gather(self, nodes: Sequence[Node], outlook: Outlook) -> Sliced[None]:
         """Idle cards, and those of a host that does not obey, get their targets here."""
         for node in nodes:
             self._nodes.append(node)
             if self._state.index.power.plans[node].controlled:
-                self._gather(node, awaited.floors.get(node, {}))
+                self._gather(node, outlook.floors.get(node, {}))
             if not len(self._nodes) % _HOSTS_BETWEEN_PAUSES:
                 yield
 
-    def aim(self, awaited: Awaited, deficits: Mapping[int, int]) -> None:
-        """`deficits` are by cap: what its cards must give up below their floors."""
+    def aim(self, outlook: Outlook) -> None:
         if not self._rows:
             return
         power, control = self._state.index.power, self._control
         node, least, floor, high, full, use, told, extra, priority, group = np.array(self._rows).T
         cards = Cards(floor, high, full, use, told, priority.astype(int), group.astype(int))
         wiring = self._wiring(node.astype(int))
-        taken = awaited.units.copy()
+        taken = outlook.awaited.copy()
         if len(self._nodes) < len(control.hosts):
             taken.update(control.above)
             taken.subtract(control.above_of(self._nodes))
@@ -62,7 +65,7 @@ class Survey:
         headroom[list(taken)] -= np.array(list(taken.values()), np.int64)
         room = headroom / UNITS_PER_WATT - wiring.load(extra, len(headroom))
         limits, tightest = allot(cards, wiring, room)
-        if deficits:
+        if deficits := {cap: units for cap, units in outlook.deficits.items() if units}:
             caps, room = list(deficits), np.full(len(headroom), np.inf)
             is_under = np.bincount(wiring.card, np.isin(wiring.cap, caps), len(floor)) > 0
             low = np.where(is_under, least, limits)
