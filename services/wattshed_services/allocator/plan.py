@@ -55,7 +55,9 @@ def engine_for(
     )
     engine.step(FacilityChanged(facility), now)
     for node in cluster.nodes:
-        engine.ask(subjects.INVENTORY, node.inventory(), now)
+        # `ask` would have steering look at the whole hall after each node.
+        if error := engine.step(Request(subjects.INVENTORY, node.inventory()), now).reply:
+            raise error
     draws = tuple(reading.draw() for reading in cluster.readings)
     for doubt in engine.ask(subjects.DRAW, Draws(draws), now).doubts:
         if not doubt.counted:

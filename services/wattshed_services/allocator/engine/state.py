@@ -27,6 +27,8 @@ class State:
         self.workloads: dict[str, WorkloadState] = {}
         self.nodes: dict[str, Node] = {}
         self.lost: dict[Node, None] = {}
+        self.has_limit_ranges = False
+        """Whether any host has ever offered to set power limits."""
         self.meters = Meters()
         self.spent = Spent()
         self.run_times = RunTimes()
@@ -130,6 +132,7 @@ class State:
             self.health_version += 1
         else:
             node = self.nodes[inventory.node] = Node(inventory)
+        self.has_limit_ranges |= bool(node.limit_ranges)
         self.index.note_node(node)
 
     def _lose(self, node: Node, last_heard: float | None) -> None:

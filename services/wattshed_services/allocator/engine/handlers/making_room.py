@@ -49,10 +49,6 @@ def may_book(leader: LeaderState, workload: WorkloadState, size: Size, found: Fo
     return False
 
 
-def is_needed(leader: LeaderState) -> bool:
-    return bool(leader.control.hosts)
-
-
 def give_up(leader: LeaderState, name: str) -> None:
     if leader.queue.claims.awaiting_watts.pop(name, None):
         leader.state.index.version += 1

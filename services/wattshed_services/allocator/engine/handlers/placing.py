@@ -58,7 +58,7 @@ def place(leader: LeaderState, spec: Workload, is_dry_run: bool = False) -> Slic
         replicas = booking.new_replicas(leader.next_uid, 0, 0, found)
         queue.is_due |= bool(queue.line) and not (is_dry_run or queue.is_behind(asker, leader.wall))
         placed = _record(leader, spec, asker, replicas)
-        is_gated = not is_dry_run and making_room.is_needed(leader)
+        is_gated = not is_dry_run and leader.state.has_limit_ranges
         if not is_gated or making_room.may_book(leader, WorkloadState(placed), asker.size, found):
             return booking.book(leader, placed, is_dry_run)
         if not may_wait or why_full(leader):

@@ -54,6 +54,8 @@ def round_seconds(leader: LeaderState) -> float:
 
 
 def has_work(leader: LeaderState) -> bool:
+    if not leader.state.has_limit_ranges:  # asking for `control` would sync the index
+        return False
     control = leader.control
     is_due = control.round or control.urgent or control.has_news or leader.now >= control.round_at
     return bool(control.hosts and is_due) and _may_steer(leader)

@@ -165,7 +165,9 @@ def _sample(leader: LeaderState, meter: Meter, draw: Draw, units: int, taken: fl
         if (control := leader.control).hosts:
             since = taken - leader.state.policy.lag_seconds - _LIMITS_LAG_SECONDS
             steered = control.bracket(domain, since, taken)
-            plan = Bracket(plan.settled + steered.settled, plan.present + steered.present)
+            # A first sample has none before it to keep to, and a limit that rose is no excess.
+            surely = steered.settled if meter.samples else steered.present
+            plan = Bracket(plan.settled + surely, plan.present + steered.present)
     if meter.cards_only != draw.cards_only:
         shift, meter.cards_only = -idle if draw.cards_only else idle, draw.cards_only
         meter.reset(sample._replace(load=sample.load + shift) for sample in meter.samples)
