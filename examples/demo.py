@@ -1,4 +1,4 @@
-"""Wattshed in half a minute: the real services and commands, on a small simulated hall.
+"""Wattshed in under a minute: the real services and commands, on a small simulated hall.
 
 Run it with `make demo`. It stops with an error if a step does not do what the story says.
 """
@@ -13,12 +13,13 @@ import subprocess
 import sys
 import textwrap
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 WATTSHED = Path(sys.executable).with_name("wattshed")
 HALL = Path(__file__).with_name("hall.yaml")
+CONTROLLED = HALL.with_name("controlled.yaml")
 TRAIN = "place train --shards 2 --gpus 8"
 REFUSED = 1
 
@@ -60,7 +61,7 @@ def story() -> None:
         "The meter falls silent. This hall trusts a reading for ten seconds and then goes back to "
         "the plan; a site can instead keep counting it, or close the rack.",
     )
-    wait_until_stale()
+    wait_until(lambda: any(meter["stale"] for meter in ask("meters")), "the reading to go stale")
     show("meters")
     show(TRAIN)
     expect(racks_of("train") == ["r1", "r3"], "a shard of train in r1 and in r3")
@@ -89,6 +90,29 @@ def story() -> None:
     expect(racks_of("urgent") == ["r2"], "urgent in r2")
     expect(("power_cap", "rack:r2") in reasons_of("sweep"), "sweep to wait for r2's watts")
     show("queue")
+
+
+def story_of_control() -> None:
+    chapter(
+        "Every card runs under the cap",
+        "Here is one such rack again, with power control. By admission alone it would run 15 of "
+        "its 24 cards. Now all of them run, each under a limit that its host enforces.",
+    )
+    show("place train --shards 3 --gpus 8 --preemptible")
+    wait_until(lambda: limits_of("train") == {450}, "every card at 450 W")
+    show("nodes")
+
+    chapter(
+        "The cap is cut by a fifth, and nothing stops",
+        "The grid asks for less. Limits come down first, and work would be stopped only if their "
+        "floors did not fit.",
+    )
+    cut = "facility cap rack:r1 --percent 80 --until 2h --reason 'grid event'"
+    show(f"{cut} --dry-run")
+    show(cut)
+    wait_until(lambda: limits_of("train") == {337}, "every card at 337 W")
+    show("facility")
+    expect(ask("explain train")["replicas"][0]["state"] == "placed", "train to go on")
 
 
 def what_next() -> None:
@@ -121,10 +145,15 @@ def reasons_of(workload: str) -> set[tuple[str, str | None]]:
     return {(why["reason"], why["domain"]) for why in ask(f"explain {workload}")["rejections"]}
 
 
-def wait_until_stale() -> None:
+def limits_of(workload: str) -> set[float]:
+    shards = ask(f"explain {workload}")["replicas"][0]["shards"]
+    return {card["limit_watts"] for shard in shards for card in shard["gpus"]}
+
+
+def wait_until(has_happened: Callable[[], bool], what: str) -> None:
     deadline = time.monotonic() + 30
-    while not any(meter["stale"] for meter in ask("meters")):
-        expect(time.monotonic() < deadline, "the reading to go stale")
+    while not has_happened():
+        expect(time.monotonic() < deadline, what)
         time.sleep(0.5)
 
 
@@ -157,13 +186,13 @@ def paint(text: str, code: str) -> str:
 
 
 @contextlib.contextmanager
-def simulated_hall() -> Iterator[None]:
+def simulated_hall(cluster: Path) -> Iterator[None]:
     """`wattshed up` on a free port. It keeps its state in a temporary folder, and removes it."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     for variable in [name for name in os.environ if name.startswith("WATTSHED_")]:
         del os.environ[variable]  # the demo must never touch a real cell
-    argv = [WATTSHED, "up", "--cluster", HALL, "--port", str(port), "-o", "json"]
+    argv = [WATTSHED, "up", "--cluster", cluster, "--port", str(port), "-o", "json"]
     with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as up:
         try:
             ready = up.stdout.readline()
@@ -180,8 +209,10 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     print("Starting NATS, discovery, telemetry, facility and the allocator...", flush=True)
-    with simulated_hall():
+    with simulated_hall(HALL):
         story()
+    with simulated_hall(CONTROLLED):
+        story_of_control()
     what_next()
 
 

@@ -24,6 +24,45 @@ tests:
               description: It takes nothing new, but nothing is evicted. See `wattshed facility`.
       - {eval_time: 3m, alertname: WattshedDomainOverLimit}
 
+  - name: a timed cap fires only once it has started and is missed
+    interval: 1m
+    input_series:
+      - {series: 'wattshed_domain_over_watts{job="a",domain="rack:r1"}', values: 600 600 0}
+      - {series: 'wattshed_domain_timed_cap{job="a",domain="rack:r1"}', values: _ 1 1}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: WattshedTimedCapMissed}
+      - eval_time: 1m
+        alertname: WattshedTimedCapMissed
+        exp_alerts:
+          - exp_labels: {job: a, domain: "rack:r1", severity: critical}
+            exp_annotations:
+              summary: rack:r1 may draw 600W over its timed cap
+              description: What is left is not preemptible, or has not stopped. Stop some by hand.
+      - {eval_time: 2m, alertname: WattshedTimedCapMissed}
+
+  - name: hosts that go on ignoring limits fire, and so does a window on nodes with work
+    interval: 1m
+    input_series:
+      - {series: 'wattshed_limit_hosts{job="a",state="ignoring"}', values: 1 0 2 2 2}
+      - {series: 'wattshed_domain_window_replicas{job="a",domain="rack:r1"}', values: _ _ _ _ 3}
+      - {series: 'wattshed_domain_window_replicas{job="a",domain="rack:r2"}', values: _ _ _ _ 0}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: WattshedLimitsIgnored}
+      - eval_time: 4m
+        alertname: WattshedLimitsIgnored
+        exp_alerts:
+          - exp_labels: {job: a, severity: warning}
+            exp_annotations:
+              summary: "Hosts that do not confirm their power limits: 2"
+              description: Their cards count at the most they may have. `wattshed facility` names them.
+      - eval_time: 4m
+        alertname: WattshedWindowNotEmpty
+        exp_alerts:
+          - exp_labels: {job: a, domain: "rack:r1", severity: critical}
+            exp_annotations:
+              summary: The window of rack:r1 is open, and work still runs there
+              description: Do not power it off yet. `wattshed facility` shows what is left, and why.
+
   - name: meters that stay stale fire
     interval: 1m
     input_series:

@@ -13,6 +13,29 @@ groups:
           summary: "{{ $labels.domain }} is {{ $value | humanize }}W over its limit"
           description: It takes nothing new, but nothing is evicted. See `wattshed facility`.
 
+      - alert: WattshedTimedCapMissed
+        expr: >-
+          max by (job, domain) (wattshed_domain_over_watts and wattshed_domain_timed_cap == 1) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.domain }} may draw {{ $value | humanize }}W over its timed cap"
+          description: What is left is not preemptible, or has not stopped. Stop some by hand.
+
+      - alert: WattshedLimitsIgnored
+        expr: max by (job) (wattshed_limit_hosts{state="ignoring"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "Hosts that do not confirm their power limits: {{ $value }}"
+          description: Their cards count at the most they may have. `wattshed facility` names them.
+
+      - alert: WattshedWindowNotEmpty
+        expr: max by (job, domain) (wattshed_domain_window_replicas) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The window of {{ $labels.domain }} is open, and work still runs there"
+          description: Do not power it off yet. `wattshed facility` shows what is left, and why.
+
       - alert: WattshedMeterStale
         expr: max by (job) (wattshed_meters{state="stale"}) > 0
         for: 5m

@@ -13,5 +13,6 @@ def test_the_demo_tells_its_story_on_its_own_bus_and_cleans_up(tmp_path):
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
     assert done.stdout.index("train: refused") < done.stdout.index("train: accepted")
     assert done.stdout.index("urgent: waiting") < done.stdout.index("urgent: accepted")
+    assert "would be met" in done.stdout
     assert "Your turn" in done.stdout
     assert not list(tmp_path.iterdir())
