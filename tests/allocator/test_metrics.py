@@ -95,16 +95,14 @@ async def test_each_decision_counts_once_under_what_stopped_its_nearest_nodes(le
 
 async def test_every_metric_of_the_alerts_and_the_manual_is_exposed(leader):
     exposed = set(re.findall(r"# TYPE (wattshed_\w+)", await text_of(leader)))
+    exposed |= {family.name for family in await leader.metrics() if not family.samples}
     (group,) = yaml.safe_load(ALERTS.read_text())["groups"]
     alerted = {
         name for rule in group["rules"] for name in re.findall(r"wattshed_\w+", rule["expr"])
     }
     assert set() < alerted <= exposed
     manual = (ROOT / "docs/observability.md").read_text()
-    with_no_series = set(re.findall(r"wattshed_\w+", manual)) - exposed
-    assert exposed <= set(re.findall(r"wattshed_\w+", manual))
-    families = {family.name for family in await leader.metrics()}
-    assert with_no_series - families == {"wattshed_message_faults_total"}
+    assert set(re.findall(r"wattshed_\w+", manual)) - {"wattshed_message_faults_total"} == exposed
 
 
 async def test_prometheus_accepts_the_metrics_and_the_alerts(leader):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.allocator.test_queue import hall, kinds, queue, reasons, runs
 from tests.support.engine import nodes_of
+from wattshed import Workload, subjects
 
 
 def stopping(cell):
@@ -16,15 +17,17 @@ def test_a_victim_on_another_node_gives_up_its_watts_and_comes_back_with_its_age
     since = cell.time()
     queue(cell, "sweep", selector={"node": "n0"}, preemptible=True, time_limit=100)
     cell.wait(30)
+    tried = Workload("urgent", gpus=8, queue=True, priority=9)
+    assert (cell.ask(subjects.DRY_RUN, tried).waiting.victims, stopping(cell)) == (("sweep",), [])
     urgent = queue(cell, "urgent", selector={"node": "n1"}, priority=9)
     assert (urgent.accepted, urgent.waiting.victims) == (False, ("sweep",))
     assert cell.explain("sweep").replicas[0].preempted_by == "urgent"
     assert "workload.preempted" in kinds(cell, "sweep")
 
     cell.wait(10)
-    cell.stopped("sweep")
+    victim = cell.stopped("sweep")
+    assert (victim.waiting.position, reasons(victim)[0]) == (1, "power_cap")
     assert nodes_of(cell.explain("urgent")) == ["n1"]
-    victim = cell.explain("sweep")
     assert (victim.preempted_by, victim.waiting.since, victim.deadline) == ("urgent", since, None)
     cell.wait(500)
     cell.release("urgent")

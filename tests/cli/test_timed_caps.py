@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 import pytest
 
 from tests.support.command import transcript
-from wattshed import subjects
+from tests.support.examples import EXAMPLES
+from wattshed import Workload, subjects
 from wattshed.messages import (
     CapPreview,
     CardStatus,
@@ -19,7 +20,11 @@ from wattshed.messages import (
     Receipt,
     Shed,
 )
+from wattshed_services.allocator.plan import plan
+from wattshed_services.cli.decisions import print_decisions
 from wattshed_services.facility.service import FacilityService
+from wattshed_services.files.cluster import Cluster
+from wattshed_services.files.loading import load
 
 PAST, FUTURE = (datetime(year, 1, 1, tzinfo=UTC) for year in (2020, 2999))
 
@@ -172,3 +177,12 @@ async def test_nodes_shows_each_cards_limit_and_the_cap_that_sets_it(answer, wat
         "n1          400 W  120 W to 390 W  rack:r1     g0 g1",
         "n1          700 W               -  -           g2",
     ]
+
+
+def test_plan_shows_each_cards_limit_and_the_cap_that_sets_it(capsys):
+    cluster = load(EXAMPLES / "controlled.yaml", Cluster)
+    jobs = [Workload(name, gpus=8, priority=int(name == "first")) for name in ("first", "b", "c")]
+    print_decisions(plan(cluster, jobs))
+    printed = capsys.readouterr().out
+    assert printed.count("cuda7 (325 W by rack:r1)") == 2
+    assert printed.count("cuda7\n") == 1

@@ -88,8 +88,8 @@ class Cell:
         return output.reply
 
     def settle(self):
-        """Let the line have its round."""
-        while self.engine.is_busy:
+        """Let the line and steering have their rounds, but leave a long request to its test."""
+        while self.engine.is_busy and not self.engine._jobs:
             self.step(Continue())
 
     def step(self, given):

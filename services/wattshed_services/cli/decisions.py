@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from itertools import groupby
 
 import typer
 from msgspec.structs import replace
 
 from wattshed.messages import Decision, GrantedCard, Rejection, Replica, Shard
-from wattshed.units import counted, format_bytes
+from wattshed.units import counted, format_bytes, format_watts
 from wattshed_services.cli.output import Cell, Styled, print_table, say
 from wattshed_services.cli.statuses import REFUSED
 from wattshed_services.cli.times import word_time
@@ -202,7 +203,7 @@ def _shard_rows(
             _where(shard),
             f"{shard.cpus:g}" if shard.cpus else None,
             format_bytes(shard.memory_bytes) if shard.memory_bytes else None,
-            " ".join(map(_card, shard.gpus)),
+            _cards(shard.gpus),
         ]
 
 
@@ -211,6 +212,16 @@ def _where(shard: Shard) -> str:
     notes += [shard.group] if shard.group else []
     notes += ["kept"] if shard.kept else []
     return f"{shard.node} ({', '.join(notes)})" if notes else shard.node
+
+
+def _cards(cards: Sequence[GrantedCard]) -> str:
+    """Cards that a cap holds to one limit are followed by that limit."""
+    words: list[str] = []
+    for limit, alike in groupby(cards, lambda c: c.limited_by and (c.limit_watts, c.limited_by)):
+        words += map(_card, alike)
+        if limit:
+            words.append(f"({format_watts(limit[0] or 0)} by {limit[1]})")
+    return " ".join(words)
 
 
 def _card(card: GrantedCard) -> str:

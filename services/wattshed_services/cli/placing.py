@@ -75,6 +75,7 @@ def place(
     break_first: Annotated[
         bool, Option("--break-first", help="With no room, a drain stops it first.")
     ] = False,
+    min_gpu_watts: Annotated[str | None, _field("W", "The least power limit of a card.")] = None,
     owner: Annotated[str | None, _field("NAME", "The controller that it belongs to.")] = None,
     lease: Annotated[str | None, _field("TIME", "Orphan it unless renewed this often.")] = None,
     on_expiry: Annotated[str | None, _field("WORD", "keep or release an orphan's cards.")] = None,

@@ -33,6 +33,9 @@ def run(
     cpus: Annotated[str | None, Option(metavar="N", help="Cores to book.")] = None,
     memory: Annotated[str | None, Option(metavar="SIZE", help="Memory to book.")] = None,
     watts: Annotated[str | None, Option(metavar="W", help="What it draws at most.")] = None,
+    min_gpu_watts: Annotated[
+        str | None, Option(metavar="W", help="The least power limit of a card.")
+    ] = None,
     queue: Annotated[bool, Option("--queue", help="With no room, wait in line.")] = False,
     priority: Annotated[str | None, Option(metavar="N", help="Higher goes first.")] = None,
     team: Annotated[str | None, Option(metavar="NAME", help="Whose quota it uses.")] = None,
@@ -68,6 +71,7 @@ def run(
         "cpus": cpus,
         "memory": memory,
         "watts": watts,
+        "min_gpu_watts": min_gpu_watts,
         "queue": queue,
         "priority": priority,
         "team": team,

@@ -15,6 +15,7 @@ from wattshed_services.allocator.engine.handlers import (
     liveness,
     making_room,
     notifications,
+    preempting,
     teams,
     views,
     waiting,
@@ -72,8 +73,9 @@ def place(leader: LeaderState, spec: Workload, is_dry_run: bool = False) -> Slic
         return (yield from _wait(leader, spec, asker))
     workload = WorkloadState(_record(leader, spec, asker, ()))
     entry = Entry(workload, asker.size, asker.rules, leader.wall, sys.maxsize)
+    victims = yield from preempting.would_preempt(leader, entry)
     view = booking.refuse(leader, spec.name, spec.owner, why, dry_run=True)
-    return replace(view, waiting=views.waiting(leader, entry))
+    return replace(view, waiting=replace(views.waiting(leader, entry), victims=victims))
 
 
 def submit(leader: LeaderState, spec: Workload) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Set
 
 from msgspec.structs import replace
 
-from wattshed_services.allocator.engine.handlers import booking, starting
+from wattshed_services.allocator.engine.handlers import booking, starting, views
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.io import Eviction
 from wattshed_services.allocator.engine.model.nodes import NEVER
@@ -77,6 +77,18 @@ def preempt(leader: LeaderState, entry: Entry, *, is_behind: bool) -> Sliced[int
     else:
         queue.attempts.note_failure(key, version, leader.now, work)
     return work
+
+
+def would_preempt(leader: LeaderState, entry: Entry) -> Sliced[tuple[str, ...]]:
+    """For a dry run: the first of the workloads that would be asked to stop."""
+    if not leader.queue.tenants.preemptible:
+        return ()
+    is_behind = leader.queue.is_behind(Asker.of(entry), leader.wall)
+    claim, _ = yield from patiently(
+        lambda: _plan(leader, entry, is_behind), lambda: leader.index.layout
+    )
+    victims = (one.workload.name for one in (claim.leaving if claim else ()) if one.ends == NEVER)
+    return tuple(dict.fromkeys(victims))[: views.VICTIMS_NAMED]
 
 
 def _plan(

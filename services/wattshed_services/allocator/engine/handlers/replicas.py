@@ -97,7 +97,7 @@ def ready(leader: LeaderState, request: Ready) -> Decision:
     return _reported(leader, workload, request.brief, indexes, ())
 
 
-def stopped(leader: LeaderState, request: Stopped) -> Decision:
+def stopped(leader: LeaderState, request: Stopped) -> Sliced[Decision]:
     workload = leader.find(request)
     if request.replica:
         gone = workload.replica_unless_gone(request.replica)
@@ -112,6 +112,9 @@ def stopped(leader: LeaderState, request: Stopped) -> Decision:
         booking.alter(leader, workload, change, f"{_ids(gone)} stopped")
         leader.blocked.pop(request.name, None)
         reconciler.follow_up(leader, workload, indexes)
+    if not request.brief:
+        yield from waiting.explain_one(leader, request.name)
+        leader.find(WorkloadRef(workload.name, workload.uid))
     # The room that it leaves may have started other moves, which the answer shows too.
     new = (
         workload.replicas.get(replica_id(workload.uid, n))

@@ -14,6 +14,7 @@ from wattshed_services.allocator.engine.handlers import (
     sizing,
     teams,
     views,
+    waiting,
 )
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.handlers.moves import Move
@@ -23,7 +24,7 @@ from wattshed_services.allocator.engine.model.slices import Sliced
 from wattshed_services.allocator.engine.model.workloads import WorkloadState, replica_id
 
 
-def update(leader: LeaderState, spec: Update) -> Decision:
+def update(leader: LeaderState, spec: Update) -> Sliced[Decision]:
     workload = leader.find_running(WorkloadRef(spec.name, spec.uid))
     if spec.request_id not in workload.status.change_ids:
         admission.require_open(leader)
@@ -35,6 +36,8 @@ def update(leader: LeaderState, spec: Update) -> Decision:
         elif spec.request_id:
             leader.commit(Changed(workload.name, status=change.status))
         leader.renew(workload)
+    yield from waiting.take_turn(leader, workload)
+    leader.find(WorkloadRef(workload.name, workload.uid))
     view = replace(views.decision(leader, workload), trace_id=leader.trace_id)
     if blocked := leader.blocked.get(workload.name):
         view.blocked = rejections(blocked.of())

@@ -20,7 +20,7 @@ from wattshed_services.allocator.engine.state import State
 REPLICAS_EXPLAINED = 32
 """Past these, a replica's own rejections are had by asking `explain` for it."""
 
-_VICTIMS_NAMED = 100
+VICTIMS_NAMED = 100
 _LAST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _ALONE = Draw(0, {})
 
@@ -128,7 +128,7 @@ def waiting(leader: LeaderState, entry: Entry) -> m.Waiting:
         None if start is None else _time(max(start, leader.wall)),
         entry.size.replicas,
         reserved=claim is not None,
-        victims=tuple(queue.tenants.victims_of(entry.workload.name)[:_VICTIMS_NAMED]),
+        victims=tuple(queue.tenants.victims_of(entry.workload.name)[:VICTIMS_NAMED]),
     )
 
 
