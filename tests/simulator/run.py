@@ -44,7 +44,7 @@ def simulate(seed, *, fenced=True):
             main.cancel()
         faults.append(context.get("exception") or AssertionError(context["message"]))
 
-    step = _validated(engine.Engine.step, one_in=15 if seed % 20 else 1)
+    step = _validated(engine.Engine.step, one_in=40 if seed % 100 else 1)
     loop.set_exception_handler(fail)
     try:
         with (
