@@ -10,13 +10,17 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from structlog.testing import capture_logs
 
 from tests.allocator.test_metrics import text_of
+from tests.allocator.test_power_control import CARDS
 from tests.support.collector import series
 from tests.support.engine import node
 from tests.support.waiting import eventually
 from wattshed import Unavailable, Workload, subjects
 from wattshed._transport import traces
+from wattshed.messages import CardPower, CardReport
 from wattshed_services.allocator import term
+from wattshed_services.allocator.engine.handlers import power_limits
 from wattshed_services.allocator.service import Allocator
+from wattshed_services.facility.service import FacilityService
 from wattshed_services.runtime.tasks import stop
 
 PROCESS = "process wattshed.v1.workload.place"
@@ -60,6 +64,26 @@ async def test_a_wait_and_a_preemption_are_in_the_workloads_traces_and_in_the_me
         ("wattshed_wait_duration_seconds_count", "default"): 1,
     }
     assert {key: scraped.get(key) for key in expected} == expected
+
+
+async def test_limits_are_traced_and_bad_reports_and_deaf_hosts_are_counted(
+    spans, start, client, connect, monkeypatch
+):
+    monkeypatch.setattr(power_limits, "IGNORING_SECONDS", 0.5)
+    await start(FacilityService)
+    allocator, bus = await start(Allocator), await connect()
+    await client.apply({"budgets": {"node:n1": {"cap_watts": 3000, "control": True}}})
+    await bus.publish(subjects.INVENTORY, node("n1", CARDS), "n1")
+    sent, *_ = await eventually(lambda: spans("set limits"))
+    assert (sent.attributes["wattshed.nodes"], sent.attributes["wattshed.watts"]) == (("n1",), 1400)
+    await bus.publish(subjects.CARDS, CardReport("n1", 1, (CardPower("cuda0", 5),)), "n1")
+
+    async def counted():
+        scraped = series(await text_of(allocator))
+        keys = ("wattshed_bad_card_reports_total",), ("wattshed_limit_hosts", "ignoring")
+        return [scraped[key] for key in keys] == [1, 1]
+
+    await eventually(counted)
 
 
 async def test_a_request_that_is_turned_away_has_one_ended_span(
