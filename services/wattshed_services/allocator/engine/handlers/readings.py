@@ -16,8 +16,6 @@ from wattshed_services.allocator.engine.model.nodes import Node
 from wattshed_services.allocator.engine.model.policy import to_units
 from wattshed_services.allocator.engine.model.records import MeterRemoved
 
-_LIMITS_LAG_SECONDS = 1
-
 _Shown = dict[Meter, Counter[float]]
 """By meter and by the time of each of its samples: the plan of some shards under it."""
 
@@ -163,7 +161,7 @@ def _sample(leader: LeaderState, meter: Meter, draw: Draw, units: int, taken: fl
         plan = power.bracket(domain, taken, leader.clocks_from, draw.cards_only)
         idle = power.idle(domain)
         if (control := leader.control).hosts:
-            since = taken - leader.state.policy.lag_seconds - _LIMITS_LAG_SECONDS
+            since = taken - leader.state.policy.lag_seconds
             steered = control.bracket(domain, since, taken)
             # A first sample has none before it to keep to, and a limit that rose is no excess.
             surely = steered.settled if meter.samples else steered.present
