@@ -128,6 +128,9 @@ class Audit:
         if record.templates:
             self.templates[name] = {template.revision: template for template in record.templates}
         self._depart(replicas.pop(replica_id) for replica_id in gone)
+        for one in (one for one in put if one.id not in replicas and one.state != "stopping"):
+            whole = one.remnant or len(one.allocations) == self.templates[name][one.revision].shards
+            assert whole, f"{one.id} lacks a shard"
         new = [a for one in put if one.id not in replicas for a in one.allocations if not a.kept]
         replicas.update((replica.id, replica) for replica in put)
         return new

@@ -32,14 +32,19 @@ class MakingRoom(Unavailable):
 
 
 def may_book(leader: LeaderState, workload: WorkloadState, size: Size, found: Found) -> bool:
-    """If not, room is made for what was found. Ask again to keep that claim."""
+    """If not, room is made for what was found. Ask again to keep that claim.
+
+    A move gives a `size` of no replicas, so that its plan is never taken for a whole replica's.
+    """
     claims, name, control = leader.queue.claims, workload.name, leader.control
     had = claims.awaiting_watts.pop(name, None)
     plan = Plan(found.layouts, leader.state.index.layout)
     if not (short := control.caps_short_for(plan.assignments) if control.hosts else []):
         return True
     if len(claims.awaiting_watts) < MOST_AWAITING:
-        entry = leader.queue.line.entries.get(name) or Entry(workload, size, workload.rules, 0, 0)
+        entry = leader.queue.line.entries.get(name)
+        if entry is None or entry.size != size:
+            entry = Entry(workload, size, workload.rules, 0, 0)
         why = RejectionRecord("reserved.making_room", 0, text=name)
         claims.drop(name)
         claims.awaiting_watts[name] = Claim(entry, plan, [], why, checked=(0, leader.now))
