@@ -12,6 +12,7 @@ _MAY_BE_LONG = {
     subjects.PREVIEW,
     subjects.PREVIEW_CAP,
     subjects.EXPLAIN,
+    subjects.QUEUE,
     subjects.WORKLOADS,
 }
 
@@ -20,7 +21,8 @@ class UnderWay:
     """A long request is safe to repeat, so a copy of it shares its answer and is not worked out.
 
     That is no stale answer: replies leave in order, so whatever was acknowledged before the copy
-    came was decided before the first was finished.
+    came was decided before the first was finished. Only a listing of the line may lack one that
+    joined it meanwhile.
     """
 
     def __init__(self) -> None:

@@ -22,11 +22,12 @@ FORECAST_FOR_ONE = 32
 _CLAIMS_NAMED = 3
 
 
-def find(leader: LeaderState, asker: Asker) -> Sliced[Found]:
+def find(leader: LeaderState, asker: Asker, most_steps: int | None = None) -> Sliced[Found]:
     """Room for a start now, within its quota and out of the way of what the line was promised."""
     queue, state = leader.queue, leader.state
     state.index.sync(leader.wall)
-    allowance, demand = state.teams.allowance(asker.rules), queue.demand(asker)
+    allowance = state.teams.allowance(asker.rules)
+    demand = queue.demand(asker)._replace(most_steps=most_steps)
     if allowance and not queue.uses.may_take(allowance, asker.size):
         return Found([], (quota.refusal(allowance, queue.uses.least(asker.size)),), 0)
 
@@ -91,7 +92,8 @@ def _why(leader: LeaderState, entry: Entry) -> Sliced[Records]:
         return RejectionRecord("never_fits", 0), *refusal
     if entry.workload.name in leader.queue.claims.awaiting_watts:
         return (making_room.WHY,)
-    found = yield from find(leader, Asker.of(entry))
+    # The round does the full search, and a listing may have a thousand of these.
+    found = yield from find(leader, Asker.of(entry), most_steps=0)
     return found.refusal or (RejectionRecord("waiting", 0),)
 
 

@@ -54,7 +54,7 @@ class Forecast:
 
     def _start(self, entry: Entry) -> Sliced[float | None]:
         asker, scheduler, transaction = Asker.of(entry), self._state.scheduler, self._transaction
-        demand = self._queue.demand(asker)
+        demand = self._queue.demand(asker)._replace(most_steps=0)
 
         def may_fit(count: int) -> Sliced[bool]:
             yield from self._pass(count)

@@ -37,7 +37,7 @@ class Demand(NamedTuple):
 
     A replacement names its `replica_index`, which is no sibling of its own. With `staying`,
     it is for the rest of one replica that has those shards already. `most_steps` is for a search
-    that should give up sooner than most.
+    that should give up sooner than most, and with 0 it does not backtrack.
     """
 
     template: Template

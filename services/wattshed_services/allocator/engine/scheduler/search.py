@@ -67,7 +67,7 @@ class Search:
             refusal += (RejectionRecord("too_few_nodes.replicas", 0, numbers=numbers),)
         had_choices = bool(self.layouts) or self._replica.had_choices
         self._start_over()
-        if had_choices and self._replica.may_fit(replicas):
+        if had_choices and self._most_steps and self._replica.may_fit(replicas):
             self._budget.limit(self._most_steps + 2 * replicas * self._context.template.shards)
             try:
                 if solution := (yield from self._backtrack(replicas)):
