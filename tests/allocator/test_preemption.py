@@ -26,7 +26,7 @@ def test_a_victim_on_another_node_gives_up_its_watts_and_comes_back_with_its_age
 
     cell.wait(10)
     victim = cell.stopped("sweep")
-    assert (victim.waiting.position, reasons(victim)[0]) == (1, "power_cap")
+    assert reasons(victim) == ["reserved"]
     assert nodes_of(cell.explain("urgent")) == ["n1"]
     assert (victim.preempted_by, victim.waiting.since, victim.deadline) == ("urgent", since, None)
     cell.wait(500)

@@ -113,7 +113,7 @@ def stopped(leader: LeaderState, request: Stopped) -> Sliced[Decision]:
         leader.blocked.pop(request.name, None)
         reconciler.follow_up(leader, workload, indexes)
     if not request.brief:
-        yield from waiting.explain_one(leader, request.name)
+        yield from waiting.explain_one(leader, request.name, forecast=0)
         leader.find(WorkloadRef(workload.name, workload.uid))
     # The room that it leaves may have started other moves, which the answer shows too.
     new = (

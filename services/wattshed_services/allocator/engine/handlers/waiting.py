@@ -56,9 +56,9 @@ def take_turn(leader: LeaderState, workload: WorkloadState) -> Sliced[None]:
     yield from explain_one(leader, workload.name)
 
 
-def explain_one(leader: LeaderState, name: str) -> Sliced[None]:
+def explain_one(leader: LeaderState, name: str, forecast: int = FORECAST_FOR_ONE) -> Sliced[None]:
     if entry := leader.queue.line.entries.get(name):
-        yield from explain(leader, [entry])
+        yield from explain(leader, [entry], forecast)
 
 
 def explain(

@@ -23,6 +23,9 @@ from wattshed_services.allocator.engine.scheduler.scheduler import Demand, Terms
 from wattshed_services.allocator.engine.scheduler.siblings import Siblings
 from wattshed_services.allocator.engine.state import State
 
+_STEPS_IN_A_TRIAL = 150
+"""A reservation or a preemption takes many searches, and placements wait for the round."""
+
 
 class Asker(NamedTuple):
     """Whoever wants room, in the line or not. A new request has no `workload` yet."""
@@ -146,7 +149,8 @@ class Queue:
         holdbacks, kept = self.claims.kept(claims, asker.rules)
         holdbacks += self.timed_caps.holdbacks(start, asker.ends(start), is_now=False)
         terms = Terms(holdbacks, None, asker.ends(start), self._state.index.holds_at(start))
-        return Request(self.demand(asker), asker.rules, terms, kept)
+        demand = self.demand(asker)._replace(most_steps=_STEPS_IN_A_TRIAL)
+        return Request(demand, asker.rules, terms, kept)
 
     def is_behind(self, asker: Asker, wall: float) -> bool:
         """Whether the reservation binds it. What is not in line must stand higher to pass."""

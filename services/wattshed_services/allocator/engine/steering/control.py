@@ -122,7 +122,8 @@ class Control:
     def bracket(self, domain: Domain, since: float, until: float) -> Bracket:
         """The least and the most of the surplus that a domain's meter may be showing."""
         least = most = 0
-        for node in filter(self.hosts.__contains__, domain.nodes):
+        plans = self._state.index.power.plans
+        for node in (node for node in domain.nodes if plans[node].controlled):
             seen = []
             for time, net in reversed(self._counted[node].history):
                 seen += [net] if time <= until else []
@@ -130,7 +131,7 @@ class Control:
                     break
             feeds = self._state.index.domains.of[node].feeds(domain)
             # From before this leader, anything up to the full limits may be showing.
-            seen = seen or [0, self._state.index.power.plans[node].hunger_units]
+            seen = seen or [0, plans[node].hunger_units]
             least, most = least + min(seen) // feeds, most + max(seen) // feeds
         return Bracket(least, most)
 
