@@ -28,7 +28,8 @@ class _Counted:
     caps: list[tuple[int, int]] = field(default_factory=list)
     above: int = 0
     net: int = 0
-    history: deque[tuple[float, int]] = field(default_factory=deque)
+    history: deque[tuple[float, int, int]] = field(default_factory=deque)
+    """Times, each with the `net` and the plan of its busy cards from then on."""
 
 
 class Control:
@@ -73,19 +74,17 @@ class Control:
     def recount(self, node: Node, now: float) -> None:
         """After a command to a host, or a report from it."""
         counted, power = self._counted[node], self._state.index.power
-        above, net = self._surplus(node, power.plans[node].draw)
-        if (above, net, power.caps_over[node]) == (counted.above, counted.net, counted.caps):
-            return
-        self.has_news |= net < counted.net
-        self._count(counted, -1)
-        counted.caps, counted.above, counted.net = power.caps_over[node], above, net
-        self._count(counted, 1)
-        history = counted.history
-        history.append((now, net))
-        while len(history) > _HISTORY_KEPT or (
-            len(history) > 1 and history[1][0] < now - _HISTORY_SECONDS
-        ):
-            history.popleft()
+        draw, history = power.plans[node].draw, counted.history
+        (above, net), planned = self._surplus(node, draw), sum(draw.awake.values())
+        if (above, net, power.caps_over[node]) != (counted.above, counted.net, counted.caps):
+            self.has_news |= net < counted.net
+            self._count(counted, -1)
+            counted.caps, counted.above, counted.net = power.caps_over[node], above, net
+            self._count(counted, 1)
+        if history[-1][1:] != (net, planned):
+            history.append((now, net, planned))
+            while len(history) > _HISTORY_KEPT or history[1][0] < now - _HISTORY_SECONDS:
+                history.popleft()
 
     def above_of(self, nodes: Iterable[Node]) -> Counter[int]:
         """Their part of `above`."""
@@ -125,14 +124,16 @@ class Control:
         plans = self._state.index.power.plans
         for node in (node for node in domain.nodes if plans[node].controlled):
             seen = []
-            for time, net in reversed(self._counted[node].history):
-                seen += [net] if time <= until else []
+            for time, net, planned in reversed(self._counted[node].history):
+                seen += [(net, planned)] if time <= until else []
                 if time <= since:
                     break
-            feeds = self._state.index.domains.of[node].feeds(domain)
             # From before this leader, anything up to the full limits may be showing.
-            seen = seen or [0, plans[node].hunger_units]
-            least, most = least + min(seen) // feeds, most + max(seen) // feeds
+            seen = seen or [(0, 0), (plans[node].hunger_units, 0)]
+            feeds = self._state.index.domains.of[node].feeds(domain)
+            least += min(net for net, _ in seen) // feeds
+            # Where a floor has risen, the plan has taken in some of what was steered before.
+            most += (max(map(sum, seen)) - max(planned for _, planned in seen)) // feeds
         return Bracket(least, most)
 
     def _surplus(self, node: Node, draw: Draw) -> tuple[int, int]:
@@ -153,7 +154,7 @@ class Control:
     def _restock(self, node: Node, now: float) -> None:
         if node.limit_ranges and node not in self.hosts:
             self.hosts[node] = node.limits = HostLimits()
-            self._counted[node] = _Counted(history=deque([(now, 0)]))
+            self._counted[node] = _Counted(history=deque([(now, 0, 0)]))
         if node.limit_ranges:
             self.hosts[node].stock(node.limit_ranges)
             self._retenant(node, now)
