@@ -1967,6 +1967,16 @@ components:
           - type: string
           - type: 'null'
           default: null
+        nodes:
+          type: array
+          items:
+            type: string
+          default: []
+        exclude_nodes:
+          type: array
+          items:
+            type: string
+          default: []
       required:
       - name
       additionalProperties: false
@@ -2044,6 +2054,16 @@ components:
           additionalProperties:
             type: string
           default: {}
+        nodes:
+          type: array
+          items:
+            type: string
+          default: []
+        exclude_nodes:
+          type: array
+          items:
+            type: string
+          default: []
       required:
       - name
       additionalProperties: false
@@ -2708,6 +2728,16 @@ components:
           - type: string
           - type: 'null'
           default: null
+        nodes:
+          type: array
+          items:
+            type: string
+          default: []
+        exclude_nodes:
+          type: array
+          items:
+            type: string
+          default: []
         replicas:
           anyOf:
           - type: integer

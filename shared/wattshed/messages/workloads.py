@@ -44,6 +44,8 @@ class ShardGroup(Request, gc=False):
     allow_fragments: bool = False
     affinity: Affinity = "prefer_single_node"
     selector: dict[str, str] = {}
+    nodes: tuple[str, ...] = ()
+    exclude_nodes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         _check_shards(self)
@@ -88,6 +90,8 @@ class Workload(Request, gc=False):
     time_limit: Duration | None = None
     preemptible: bool = False
     min_gpu_watts: Power | None = None
+    nodes: tuple[str, ...] = ()
+    exclude_nodes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self._check(self.replicas, least_replicas=1)
@@ -111,8 +115,8 @@ class Workload(Request, gc=False):
     def _check_groups(self) -> int:
         """Gives their shards."""
         check_range("the number of groups", len(self.groups), 1, limits.GROUPS)
-        for field in fields(ShardGroup)[1:-1]:
-            if getattr(self, field.name) != field.default:
+        for field in fields(ShardGroup)[1:]:
+            if field.name != "selector" and getattr(self, field.name) != field.default:
                 raise InvalidRequest(
                     f"{field.name}: cannot stand beside groups; give it in each group that needs it"
                 )
@@ -148,6 +152,8 @@ def _check_shards(asked: Workload | ShardGroup) -> None:
     check_range("shards", asked.shards, 1, limits.SHARDS)
     if asked.selector:
         asked.selector = checked("selector", clean_labels, asked.selector)
+    check_names("nodes", asked.nodes, limits.NODES)
+    check_names("exclude_nodes", asked.exclude_nodes, limits.NODES)
     if asked.gpus and asked.gpu_shares:
         raise InvalidRequest("gpu_shares: cannot stand beside gpus; give one of the two")
     if asked.mig and (asked.gpu_shares or parse_thousandths(asked.gpus or 0) % MILLI):

@@ -46,6 +46,8 @@ class Group(Stored, frozen=True):
     shards: int = 1
     name: str | None = None
     selector: Labels = ()
+    nodes: tuple[str, ...] = ()
+    exclude_nodes: tuple[str, ...] = ()
 
 
 class Template(Stored, frozen=True, cache_hash=True):

@@ -8,7 +8,13 @@ from typing import Any
 from wattshed.messages import ShardGroup, Workload
 from wattshed.messages.teams import DEFAULT_TEAM
 from wattshed.units import MILLI, milliwatts, parse_bytes, parse_milli, parse_seconds
-from wattshed_services.allocator.engine.model.records import Group, Resources, Rules, Template
+from wattshed_services.allocator.engine.model.records import (
+    Group,
+    Labels,
+    Resources,
+    Rules,
+    Template,
+)
 from wattshed_services.allocator.engine.model.shapes import shape_of
 
 _LEAST_BARE_BYTES = 1 << 20
@@ -17,12 +23,9 @@ _LEAST_BARE_BYTES = 1 << 20
 
 def template_of(spec: Workload, revision: int = 0) -> Template:
     if spec.groups:
-        groups = tuple(
-            Group(_resources(group, spec), group.shards, group.name, tuple(group.selector.items()))
-            for group in spec.groups
-        )
+        groups = tuple(_group(g, spec, g.name, tuple(g.selector.items())) for g in spec.groups)
     else:
-        groups = (Group(_resources(spec, spec), spec.shards),)
+        groups = (_group(spec, spec, None, ()),)
     selector = tuple(spec.selector.items())
     return shared(
         Template(groups, revision, selector, spec.spread, spec.keep_within, spec.shards_per_node)
@@ -101,6 +104,13 @@ def as_written(template: Template, rules: Rules) -> dict[str, Any]:
     return shards | _without_defaults(written)
 
 
+def _group(
+    asked: Workload | ShardGroup, spec: Workload, name: str | None, selector: Labels
+) -> Group:
+    lists = (tuple(sorted(set(nodes))) for nodes in (asked.nodes, asked.exclude_nodes))
+    return Group(_resources(asked, spec), asked.shards, name, selector, *lists)
+
+
 def _resources(asked: Workload | ShardGroup, spec: Workload) -> Resources:
     return Resources(
         asked.gpus,
@@ -124,7 +134,7 @@ def _meaning(template: Template) -> object:
         (shape_of(g.resources), g.resources.strategy, g.resources.affinity, g.shards, g.name)
         for g in template.groups
     ]
-    selectors = [dict(group.selector) for group in template.groups]
+    selectors = [(dict(g.selector), g.nodes, g.exclude_nodes) for g in template.groups]
     where = dict(template.selector), template.spread, template.keep_within
     return groups, selectors, where, template.shards_per_node
 
@@ -146,6 +156,8 @@ def _written_group(group: Group) -> dict[str, Any]:
         "allow_fragments": asked.allow_fragments,
         "affinity": asked.affinity,
         "selector": dict(group.selector),
+        "nodes": list(group.nodes) or (),
+        "exclude_nodes": list(group.exclude_nodes) or (),
     }
     return ({"name": group.name} if group.name else {}) | _without_defaults(written)
 

@@ -3,6 +3,8 @@
 from functools import lru_cache
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from wattshed.units import MILLI
 from wattshed_services.allocator.engine.constraints.needs import Needs
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
@@ -38,7 +40,7 @@ def probes_of(size: Size) -> tuple[tuple[Template, int], ...]:
     template, probes = size.template, []
     for group in template.groups:
         on_a_node = size.replicas * min(template.shards_per_node, group.shards)
-        alone = Group(group.resources, on_a_node, None, group.selector)
+        alone = replace(group, shards=on_a_node, name=None)
         probe = Template((alone,), 0, template.selector, "none", None, on_a_node)
         probes.append((probe, size.replicas * group.shards))
     return tuple(probes)
