@@ -2395,7 +2395,9 @@ components:
 
         Replacements are placed by `spec`, or else like the replica that they replace. With a `uid`,
 
-        it is a workload that Wattshed once placed, and a paused cell takes it over an older record.'
+        it is a workload that Wattshed once placed, and a paused cell takes it over an older record.
+
+        The workloads that it `supersedes` are released in the same step, unless it is refused.'
       type: object
       properties:
         name:
@@ -2467,6 +2469,11 @@ components:
           - type: string
           - type: 'null'
           default: null
+        supersedes:
+          type: array
+          items:
+            $ref: '#/components/schemas/WorkloadRef'
+          default: []
       required:
       - name
       additionalProperties: false
@@ -2751,6 +2758,21 @@ components:
       required:
       - name
       additionalProperties: false
+    WorkloadRef:
+      title: WorkloadRef
+      description: A placed workload. With a `uid`, the request does nothing to a namesake.
+      type: object
+      properties:
+        name:
+          type: string
+        uid:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - name
+      additionalProperties: false
     Scale:
       title: Scale
       description: Scaling down asks the replicas in `stop` to stop, and then the newest.
@@ -2842,21 +2864,6 @@ components:
           - type: 'null'
           default: null
         request_id:
-          anyOf:
-          - type: string
-          - type: 'null'
-          default: null
-      required:
-      - name
-      additionalProperties: false
-    WorkloadRef:
-      title: WorkloadRef
-      description: A placed workload. With a `uid`, the request does nothing to a namesake.
-      type: object
-      properties:
-        name:
-          type: string
-        uid:
           anyOf:
           - type: string
           - type: 'null'

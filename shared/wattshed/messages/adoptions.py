@@ -8,7 +8,7 @@ from wattshed._input.strict import convert
 from wattshed.errors import InvalidRequest
 from wattshed.messages._base import Request, check_given, check_names, check_range, checked
 from wattshed.messages.decisions import Decision, ReplicaState, Shard
-from wattshed.messages.workloads import Update
+from wattshed.messages.workloads import Update, WorkloadRef
 from wattshed.names import check_name
 from wattshed.units import Power, Size, parse_bytes, parse_milli, parse_watts
 
@@ -62,6 +62,7 @@ class Adoption(Request):
 
     Replacements are placed by `spec`, or else like the replica that they replace. With a `uid`,
     it is a workload that Wattshed once placed, and a paused cell takes it over an older record.
+    The workloads that it `supersedes` are released in the same step, unless it is refused.
     """
 
     name: str
@@ -78,11 +79,13 @@ class Adoption(Request):
     spec: Update | None = None
     team: str | None = None
     user: str | None = None
+    supersedes: tuple[WorkloadRef, ...] = ()
 
     def __post_init__(self) -> None:
         check_given(self, check_name, "name", "node", "agent", "owner", "request_id", "uid")
         check_given(self, check_name, "team", "user")
         _check_amounts(self)
+        check_range("the length of supersedes", len(self.supersedes), 0, limits.SHARDS_IN_ALL)
         is_empty = self.spec and not (self.node or self.replicas or self.gpus or self.agent)
         if is_empty:
             return

@@ -27,19 +27,27 @@ def adopt(leader: LeaderState, adoption: Adoption) -> Decision:
     if known and adoption.request_id in known.status.request_ids:
         return views.decision(leader, known)  # it may have been moved since
     placed = as_placed(leader, adoption)
-    if known and _is_same(known, placed, exactly=adoption.uid is not None):
+    leaving = {
+        ref.name: old
+        for ref in adoption.supersedes
+        if (old := leader.state.workloads.get(ref.name)) and ref.uid in (None, old.uid)
+    }
+    if known and not leaving and _is_same(known, placed, exactly=adoption.uid is not None):
         placing.confirm_again(leader, known, adoption.request_id)
         return views.decision(leader, known)
-    if known and not (adoption.uid and leader.state.epoch.paused):
+    if known and adoption.uid and leader.state.epoch.paused:
+        leaving[known.name] = known
+    if known and known.name not in leaving:
         raise placing.conflict(adoption.name)
     transaction = Transaction(leader.index)
-    for replica in known.replicas.values() if known else ():
+    for replica in (one for old in leaving.values() for one in old.replicas.values()):
         moves.evict(leader, transaction, replica.allocations)
     why = _double_booking(leader, transaction, placed.replicas) or booking.too_large(leader, placed)
     if why:
         return booking.refuse(leader, adoption.name, placed.rules.owner, why)
-    if known:
-        booking.free(leader, known, "gives way to a newer record of it")
+    for old in leaving.values():
+        newer = "a newer record of it" if old is known else adoption.name
+        booking.free(leader, old, f"gives way to {newer}")
     view = booking.book(leader, placed)
     if placed.rules.keep_replicas or len(placed.replicas) > 1 or len(placed.templates) > 1:
         leader.to_reconcile[placed.name] = None
