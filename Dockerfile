@@ -8,7 +8,7 @@ COPY services services
 RUN pip install --no-cache-dir -c constraints.txt hatchling \
  && python -m hatchling build -t wheel \
  && python -m venv /opt/wattshed \
- && /opt/wattshed/bin/pip install --no-cache-dir -c constraints.txt "$(echo dist/*.whl)[snmp]"
+ && /opt/wattshed/bin/pip install --no-cache-dir -c constraints.txt "$(echo dist/*.whl)[kubernetes,snmp]"
 
 FROM base
 COPY --from=build /opt/wattshed /opt/wattshed

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-servers bench soak lint format proto pins
+.PHONY: setup demo test test-servers test-kubernetes bench soak lint format proto pins
 
 setup: .venv/installed
 	@sh scripts/get-nats-server.sh $(BIN)
@@ -9,14 +9,14 @@ setup: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) scripts/make-venv.py .venv
 	$(BIN)/python -m pip install --quiet -r constraints.txt
-	$(BIN)/python -m pip install --quiet -c constraints.txt --no-build-isolation -e '.[snmp,dev]'
+	$(BIN)/python -m pip install --quiet -c constraints.txt --no-build-isolation -e '.[kubernetes,snmp,dev]'
 	@touch $@
 
 demo: setup
 	@$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest -n 2 -m 'not cluster'
+	$(BIN)/pytest -n 2 -m 'not cluster and not kubernetes'
 
 # The tests that kill, cut off and fill NATS servers, on the system's server and on a current one.
 # NATS_SERVER names that one; by default it is Debian 13's.
@@ -30,6 +30,10 @@ test-servers: setup $(NATS_SERVER)
 
 .venv/current/nats-server: | .venv/installed
 	@sh scripts/get-nats-server.sh $(@D) trixie
+
+test-kubernetes: setup
+	@sh scripts/get-kubernetes.sh .venv/kubernetes
+	$(BIN)/pytest -m kubernetes tests/kubernetes
 
 bench: setup
 	$(BIN)/python -m benchmarks $(BENCH)

@@ -14,6 +14,7 @@ from wattshed_services.cli import (
     events,
     facility,
     hosts,
+    kubernetes,
     labels,
     nodes,
     placing,
@@ -60,6 +61,7 @@ app.command()(backup.backup)
 app.command()(backup.restore)
 app.command()(backup.recover)
 app.command()(backup.resume)
+app.command()(kubernetes.ungate)
 app.command()(hosts.discover)
 app.command(context_settings={"allow_interspersed_args": False})(running.run)
 app.add_typer(nodes.app, name="nodes")

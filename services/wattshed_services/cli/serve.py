@@ -8,9 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option, Typer
 
+from wattshed.messages._base import checked
 from wattshed.options import BusOptions
+from wattshed.units import parse_seconds
+from wattshed_services.cli.kubernetes import Kubeconfig, require_extra
 from wattshed_services.cli.remote import with_bus_options
 from wattshed_services.console.settings import DEFAULT_PORT, TOKEN_VARIABLE
+from wattshed_services.kubernetes.settings import DEFAULT_NAME, Settings
 from wattshed_services.runtime.listening import LOOPBACK, listen_on
 
 if TYPE_CHECKING:
@@ -74,6 +78,42 @@ def allocator(options: BusOptions, monitor: MonitorAt = None) -> None:
     from wattshed_services.allocator.service import Allocator
 
     _serve("allocator", options, lambda: Allocator, monitor)
+
+
+@app.command()
+@with_bus_options
+def kubernetes(
+    options: BusOptions,
+    kubeconfig: Kubeconfig = None,
+    observe: Annotated[
+        bool, Option("--observe", help="Only count the pods that run, and change none.")
+    ] = False,
+    name: Annotated[
+        str, Option(metavar="WORD", help="The cluster's, where several share a cell.")
+    ] = DEFAULT_NAME,
+    bind_timeout: Annotated[
+        str, Option(metavar="TIME", help="Evict a pinned pod that is unschedulable this long.")
+    ] = "2m",
+    gang_grace: Annotated[
+        str, Option(metavar="TIME", help="Keep a lost member's room for its replacement.")
+    ] = "1m",
+    lease_seconds: Annotated[
+        int, Option(metavar="N", min=2, max=600, help="A standby takes over after this.")
+    ] = Settings.lease_seconds,
+    monitor: MonitorAt = None,
+) -> None:
+    """Place a Kubernetes cluster's gated pods, or stand by while another copy does."""
+    settings = Settings(
+        name=name,
+        observe=observe,
+        bind_seconds=checked("--bind-timeout", parse_seconds, bind_timeout),
+        gang_grace_seconds=checked("--gang-grace", parse_seconds, gang_grace),
+        lease_seconds=lease_seconds,
+    )
+    require_extra()
+    from wattshed_services.kubernetes.service import prepare
+
+    _serve("kubernetes", options, lambda: prepare(kubeconfig, settings), monitor)
 
 
 @app.command()

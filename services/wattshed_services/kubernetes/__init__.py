@@ -1,0 +1,1 @@
+"""The Kubernetes front end. Its modules need the extra `kubernetes`, but for `settings`."""

@@ -1,0 +1,153 @@
+"""Speaks for the cluster's nodes, but for those that a discovery service speaks for."""
+
+import asyncio
+import dataclasses
+import itertools
+import math
+import time
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from wattshed import NodeStatus, subjects
+from wattshed._transport.bus import Bus, Delivery, encode
+from wattshed.errors import InvalidRequest
+from wattshed.messages import RollCall
+from wattshed.messages.inventory import HEARTBEAT_SECONDS
+from wattshed.subjects import Route
+from wattshed_services.kubernetes.cluster import Cluster
+from wattshed_services.kubernetes.inventory import inventory_of
+
+_TURNS = 50
+_SILENCE_SECONDS = 60
+"""After this, discovery is taken to have been removed from a node, and not to be restarting."""
+
+
+class _Card(msgspec.Struct):
+    id: str
+    limit_watts: float | None = None
+    limit_range_watts: tuple[float, float] | None = None
+
+
+class _Agent(msgspec.Struct):
+    gpus: tuple[_Card, ...] = ()
+
+
+class Discovered(msgspec.Struct):
+    """The part of another's inventory that matters here."""
+
+    node: str
+    agents: tuple[_Agent, ...]
+    host_id: str | None = None
+
+    @property
+    def cards(self) -> list[_Card]:
+        return [card for agent in self.agents for card in agent.gpus]
+
+    @property
+    def ids(self) -> set[str]:
+        return {card.id for card in self.cards}
+
+    @property
+    def sets_limits(self) -> bool:
+        return any(card.limit_range_watts for card in self.cards)
+
+
+_INVENTORY: Route[Any, None] = dataclasses.replace(subjects.INVENTORY, message=Discovered)  # type: ignore[arg-type]
+
+
+class Heartbeats:
+    """Every copy of the front end sends the same ones, so a failover loses no node.
+
+    `version` rises with what is `discovered`, and `faults` says why a node has no inventory.
+    """
+
+    def __init__(self, bus: Bus, cluster: Cluster, name: str) -> None:
+        self.discovered: dict[str, Discovered] = {}
+        self.faults: dict[str, str] = {}
+        self.version = 0
+        self._bus, self._cluster, self._name = bus, cluster, name
+        self._heard_at: dict[str, float] = {}
+        self._beats: dict[str, bytes] = {}
+        self._cards: dict[str, set[str]] = {}
+        self._is_roll_call = False
+        self._begun = asyncio.Event()
+
+    def begin(self, listed: Iterable[NodeStatus]) -> None:
+        """Not before it is known which nodes are another's, or it would be their rival."""
+        for node in listed:
+            if node.agents != (self._name,) and node.state != "lost":
+                self._heard_at.setdefault(node.name, time.monotonic())
+        self._begun.set()
+
+    def cards(self, node: str) -> set[str]:
+        """The ids that it has now. The allocator also lists booked ones that it no longer has."""
+        if node in self.discovered:
+            return self.discovered[node].ids
+        return set() if node in self._heard_at else self._cards.get(node, set())
+
+    async def run(self) -> None:
+        self._bus.on_reconnect.append(self._call_the_roll)
+        async with (
+            self._bus.listen(_INVENTORY, self._on_inventory),
+            self._bus.listen(subjects.ROLL_CALL, self._on_roll_call),
+        ):
+            await self._begun.wait()
+            for turn in itertools.cycle(range(_TURNS)):
+                await self._send(turn)
+                await asyncio.sleep(HEARTBEAT_SECONDS / _TURNS)
+
+    async def _send(self, turn: int) -> None:
+        nodes = self._cluster.nodes.items
+        changed, self._cluster.changed_nodes = self._cluster.changed_nodes, set()
+        due = set(nodes if self._is_roll_call else list(nodes)[turn::_TURNS])
+        self._is_roll_call = False
+        # A node that is not Ready is left to be lost, once it is known, since its base counts.
+        due = {name for name in due if nodes[name].is_ready}
+        for name in changed:
+            before = self._beats.get(name)
+            self._compose(name)
+            if name in nodes and (before is None or nodes[name].is_ready):
+                due.update([name] if self._beats.get(name) != before else ())
+        for name in due & self._beats.keys():
+            if not self._is_anothers(name):
+                subject = subjects.INVENTORY.subject(self._bus.options.prefix, name)
+                await self._bus.send(subject, self._beats[name])
+
+    def _compose(self, name: str) -> None:
+        for known in (self._beats, self._cards, self.faults):
+            known.pop(name, None)
+        if node := self._cluster.nodes.items.get(name):
+            try:
+                inventory = inventory_of(self._cluster, node, self._name)
+            except InvalidRequest as error:
+                self.faults[name] = f"Wattshed cannot take its inventory: {error.message}"
+            else:
+                self._beats[name] = encode(inventory)
+                self._cards[name] = {card.id for card in inventory.cards}
+
+    def _is_anothers(self, name: str) -> bool:
+        """Silence while the bus is away says nothing of discovery."""
+        if name in self._heard_at and not self._bus.nats.is_connected:
+            self._heard_at[name] = time.monotonic()
+        if time.monotonic() - self._heard_at.get(name, -math.inf) < _SILENCE_SECONDS:
+            return True
+        if self._heard_at.pop(name, None) and self.discovered.pop(name, None):
+            self.version += 1
+        return False
+
+    async def _on_inventory(self, delivery: Delivery[Discovered]) -> None:
+        heard, prefix = delivery.message, self._bus.options.prefix
+        is_its_own = delivery.subject == subjects.INVENTORY.subject(prefix, heard.node)
+        if heard.host_id != self._name and is_its_own and heard.node in self._cluster.nodes.items:
+            self._heard_at[heard.node] = time.monotonic()
+            if self.discovered.get(heard.node) != heard:
+                self.discovered[heard.node] = heard
+                self.version += 1
+
+    async def _on_roll_call(self, _: Delivery[RollCall]) -> None:
+        self._call_the_roll()
+
+    def _call_the_roll(self) -> None:
+        self._is_roll_call = True
