@@ -105,6 +105,7 @@ class Actor:
             status = {"allocation": step.allocation, "reservedFor": [consumer]}
         # Not written through: once the watch shows it, it has shown any earlier rival too.
         await self._api.patch(claim, {"status": status}, "/status")
+        self.counts["allocated"] += bool(step.allocation)
 
     async def _evict(self, pod: Pod, cause: str) -> None:
         eviction = {

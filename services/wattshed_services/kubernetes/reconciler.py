@@ -92,6 +92,7 @@ class Reconciler:
         view, cluster = self._view, self._view.cluster
         view.bookings.drop_unconfirmed()
         view.fit.forget_old()
+        self.counts["sweeps"] += 1
         self._resting.clear()
         self._agenda.unswept = names = dict.fromkeys(self._names())
         pause = max(view.settings.sweep_seconds, len(names) / _SWEPT_A_SECOND)
@@ -140,6 +141,7 @@ class Reconciler:
                 steps.append(Release(booking.decision))
         except Exception:
             log.exception("cannot plan", workload=name)  # it must hold up no other
+            self.counts["failed"] += 1
             return []
         if any(isinstance(step, Release) and step.cause for step in steps):
             self._resting.add(name)

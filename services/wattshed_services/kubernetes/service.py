@@ -49,6 +49,7 @@ class FrontEnd:
         self.view = View(settings, cluster, bookings, heartbeats, hall)
         self._election = Election(api, f"wattshed-{settings.name}", settings.lease_seconds)
         self._reconciler = Reconciler(client, api, self.view, agenda, self._election)
+        self.counts = self._reconciler.counts
 
     async def run(self) -> None:
         view = self.view
@@ -72,13 +73,13 @@ class FrontEnd:
                 states["gated" if pod.is_gated else granted if pod.grant else "ungated"] += 1
         for state, count in states.items():
             pods.add_metric([state], count)
-        actions = (([action], count) for action, count in self._reconciler.counts.items())
+        actions = (([action], count) for action, count in self.counts.items())
         return [
             pods,
             metrics.gauge(
                 "kubernetes_leader", "1 for the copy that acts.", self._election.is_leader
             ),
-            metrics.counters("kubernetes_actions", "What was done to pods.", ["action"], actions),
+            metrics.counters("kubernetes_actions", "What the front end has done.", ["action"], actions),
         ]
 
     async def _work(self) -> None:
