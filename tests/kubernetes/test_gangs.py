@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.kubernetes import PODS, is_gated
-from tests.support.manifests import job, pod
+from tests.support.manifests import deployment, job, pod
 
 pytestmark = pytest.mark.kubernetes
 
@@ -57,16 +57,33 @@ async def test_a_lost_members_room_is_kept_for_its_replacement_and_then_freed(si
     await site.books({"default/gang/train": [(nodes["a"], 8)], "default/d": [(nodes["b"], 8)]})
 
 
-async def test_a_drain_of_one_node_moves_a_jobs_whole_gang(site, kube):
+async def test_a_drain_of_one_node_moves_the_whole_gang_once_all_of_it_has_ended(site, kube):
     await site.racks()
     await site.client.hold({"domain": "rack:r1"})
     await site.front_end()
-    train = job("train", 2, 8, say={"keep-within": "rack"})
-    disrupted = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
-    train["spec"] |= {"backoffLimit": 0, "podFailurePolicy": {"rules": [disrupted]}}
-    await kube.create(train)
+    await kube.create(deployment("train", 2, 8, gang=("train", 2), say={"keep-within": "rack"}))
     await kube.running("train", 2, on=["n0", "n1"])
+    kube.stops_pods = False
     await site.client.lift("rack:r1")
     await site.client.hold({"domain": "node:n0", "drain": True})
+    await kube.told("train", "the earlier pods of its gang are being stopped", count=2)
+    kube.stops_pods = True
     await kube.running("train", 2, on=["n2", "n3"])
     await site.books({"default/gang/train": [("n2", 8), ("n3", 8)]})
+
+
+async def test_a_jobs_member_that_comes_again_does_not_wait_for_those_that_succeeded(site, kube):
+    await site.racks()
+    front = await site.front_end()
+    train = job("train", 2, 8)
+    train["spec"]["completions"] = 3
+    await kube.create(train)
+    first = await kube.running("train", 2)
+    await site.stop(front)
+    for name in first:
+        await kube.patch(f"{PODS}/{name}/status", {"status": {"phase": "Succeeded"}})
+    await site.front_end()
+    ((name, node),) = (await kube.running("train", 1)).items()
+    await site.books({"default/gang/train": [(node, 8)]})
+    await kube.patch(f"{PODS}/{name}/status", {"status": {"phase": "Succeeded"}})
+    await site.books({})

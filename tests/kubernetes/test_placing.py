@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from tests.support.kubernetes import PODS, is_gated
@@ -71,7 +69,7 @@ async def test_a_pod_keeps_to_its_own_rules_and_keeps_its_age_when_they_open_a_n
     await kube.running("tolerant", 1, on=["n1"])
     pinned = (await kube.pod("tolerant"))["spec"]["affinity"]["nodeAffinity"][REQUIRED]
     pin = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}
-    assert pinned["nodeSelectorTerms"] == json.loads(json.dumps([term | pin for term in terms]))
+    assert pinned["nodeSelectorTerms"] == [term | pin for term in terms]
 
     message = await kube.told("picky", "it cannot have 2 nodes not matching its nodeSelector")
     assert "1 node cordoned" in message
@@ -113,7 +111,7 @@ async def test_a_mistake_is_an_event_on_its_pod_and_holds_up_no_other(site, kube
         deployment("good", 2, 8, say={"team": "vision", "user": "ops", "watts": "4kW"}),
     )
     await kube.running("good", 1)
-    await kube.told("good", "limit of 8")
+    await kube.told("good", "the team vision may use 8")
     await kube.told("second", "still behind the gate example.org/quota")
 
     async def refusals():

@@ -98,11 +98,14 @@ class ControlPlane:
             f"--initial-cluster=default={peer}",
         )
         _until(lambda: "ready to serve client requests" in etcd.output(), etcd)
+        for _ in range(3):  # so that there are versions which are too old to watch from
+            httpx.post(f"{store}/v3/kv/put", json={"key": "YQ=="}, trust_env=False, timeout=60)
 
         key, users = self.folder / "accounts.key", self.folder / "users.csv"
         pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
         private = ec.generate_private_key(ec.SECP256R1())
-        key.write_bytes(private.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
+        form = serialization.PrivateFormat.TraditionalOpenSSL
+        key.write_bytes(private.private_bytes(pem, form, plain))
         users.write_text(f"{self._token},admin,admin,system:masters\n")
         self.api_server = self._serve(
             "kube-apiserver",

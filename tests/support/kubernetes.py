@@ -84,7 +84,7 @@ class Kube:
             found = {p["metadata"]["name"]: p["spec"]["nodeName"] for p in running}
             return len(found) == count and on in (None, sorted(found.values())) and found
 
-        return await eventually(nodes, 60)
+        return await eventually(nodes, 20)
 
     async def told(self, app, words, count=1):
         """Waits until so many gated pods have these words in their status. Gives one message."""
@@ -94,7 +94,7 @@ class Kube:
             found = [message for message in said if words in message]
             return len(found) == count and found[0]
 
-        return await eventually(messages, 60)
+        return await eventually(messages, 20)
 
     async def events(self, reason):
         listed = await self.get("/api/v1/namespaces/default/events", fieldSelector=f"{reason=!s}")
@@ -111,6 +111,8 @@ class Kube:
                 same = {"uid": pod["metadata"]["uid"]}
                 if "deletionTimestamp" in pod["metadata"]:
                     if self.stops_pods:
+                        ended = {"metadata": same, "status": {"phase": "Failed"}}
+                        await self.patch(f"{PODS}/{name}/status", ended, check=False)
                         options = {"gracePeriodSeconds": 0, "preconditions": same}
                         await self.http.request("DELETE", f"{PODS}/{name}", json=options)
                 elif phase == "Pending":
@@ -132,4 +134,5 @@ class Kube:
                         await self.patch(path, {"metadata": {"finalizers": None}}, check=False)
             return not left
 
-        await eventually(is_empty, 60)
+        await self.http.delete(collection("v1", "Pod", "gated"))
+        await eventually(is_empty, 20)

@@ -37,7 +37,7 @@ class Notices:
         if pod.status.message == message:
             return
         topic, told_at = self._explained.get(pod.uid, (None, 0))
-        if topic == step.topic and now - told_at < _REFRESH_SECONDS:
+        if step.drifts and topic == step.topic and now - told_at < _REFRESH_SECONDS:
             return
         if pod.status.reason == reason and not self._may_rewrite(now):
             return

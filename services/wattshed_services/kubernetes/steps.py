@@ -54,12 +54,16 @@ class Evict:
 
 @dataclass(frozen=True)
 class Explain:
-    """Say why a gated pod waits. Only a new `topic` is worth another Event."""
+    """Say why a gated pod waits. Only a new `topic` is worth another Event.
+
+    A message that `drifts`, as a position or a rack's watts do, is brought up to date less often.
+    """
 
     pod: Pod
     message: str
     topic: str
     is_mistake: bool = False
+    drifts: bool = False
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ class Waiting:
         else:
             decision = self._view.bookings.explained(booking.decision)
             for member in members:
-                yield Explain(member.pod, *why_it_waits(decision, member.eligible))
+                yield Explain(member.pod, *why_it_waits(decision, member.eligible), drifts=True)
 
 
 def _is_in_line(decision: Decision) -> bool:
