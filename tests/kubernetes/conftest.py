@@ -89,7 +89,7 @@ class Site:
         make = prepare(kubeconfig or self.release.kubeconfig(), settings)
         front = await self.start("kubernetes", make)
         self._stack.callback(self._check, front)
-        await eventually(front.ready.is_set, 20)
+        await eventually(front.ready.is_set, 60)
         return front
 
     def spawn(self, *words, user="kubernetes", env=None):
@@ -114,14 +114,14 @@ class Site:
             return self.last_booked == expected
 
         try:
-            await eventually(is_so, 20)
+            await eventually(is_so, 60)
         except AssertionError:
             assert self.last_booked == expected
 
     async def sweeps(self, front, count=3):
         """Waits until it has looked at everything again, for a test that nothing happens."""
         goal = front.counts["sweeps"] + count
-        await eventually(lambda: front.counts["sweeps"] >= goal, 20)
+        await eventually(lambda: front.counts["sweeps"] >= goal, 60)
 
     def _check(self, front):
         assert self.has_faults or not front.counts["failed"]

@@ -24,7 +24,12 @@ def test_it_passes_lint_and_a_server_side_dry_run_under_the_restricted_standard(
     made = plane.run("helm", "template", "trial", CHART, "-ntrial", "--dry-run=server", *ENFORCING)
     words = "apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f-"
     accepted = plane.run("kubectl", *words, given=made.stdout).stdout
-    for kind in ("daemonset", "statefulset", "mutatingadmissionpolicy", "validatingadmissionpolicy"):
+    for kind in (
+        "daemonset",
+        "statefulset",
+        "mutatingadmissionpolicy",
+        "validatingadmissionpolicy",
+    ):
         assert f"\n{kind}." in accepted
 
 
@@ -60,7 +65,9 @@ async def test_the_policies_add_and_require_the_gate_in_their_namespaces(release
     for made in (
         pod("p", 1),
         pod("p", gated=False, limits={"nvidia.com/mig-1g.10gb": "1"}),
-        pod("p", gated=False, initContainers=[pod("p", 1)["spec"]["containers"][0] | {"name": "i"}]),
+        pod(
+            "p", gated=False, initContainers=[pod("p", 1)["spec"]["containers"][0] | {"name": "i"}]
+        ),
         pod("p", gated=False, gang=("train", 2)),
         pod("p", gated=False, resourceClaims=claims),
     ):
@@ -128,7 +135,12 @@ async def test_the_charts_commands_show_a_racks_power_and_change_no_pod(
     assert not (await site.client.explain("default/runs")).deadline
     assert await kube.pods() == before
     account = "--as=system:serviceaccount:day-one:day-one-kubernetes"
-    assert observing.plane.run("kubectl", "auth", "can-i", "patch", "pods", account, check=False).stdout == "no\n"
+    assert (
+        observing.plane.run(
+            "kubectl", "auth", "can-i", "patch", "pods", account, check=False
+        ).stdout
+        == "no\n"
+    )
 
 
 async def test_the_way_out_leaves_no_pod_gated(site, kube, plane):

@@ -113,7 +113,9 @@ async def test_what_the_scheduler_allocates_is_booked_on_its_exact_cards(site, k
     alike = [{"matchAttribute": f"{DRIVER}/productName"}]
     await kube.create(
         *(device_class(), resource_slice("n0", 6)),
-        claim_template("last", gpu_requests(1, f"device.attributes['{DRIVER}'].uuid.endsWith('5')")),
+        claim_template(
+            "last", gpu_requests(1, f"device.attributes['{DRIVER}'].uuid.endsWith('5')")
+        ),
         claim_template("alike", gpu_requests(2, constraints=alike)),
         claim_template("one", gpu_requests(1)),
         dra("ResourceClaim", "shared", devices=gpu_requests(2)),

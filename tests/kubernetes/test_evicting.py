@@ -59,8 +59,23 @@ async def test_a_drain_keeps_to_the_disruption_budget_and_can_be_called_off(site
 
     await site.client.hold({"domain": "rack:r0", "drain": True})
     after = await kube.running("web", 2, on=["n2", "n3"])
-    cards = {name: [(node, 8)] for name, node in after.items()} | {[*agent][0]: [("n0", 1)]}
+    cards = {name: [(node, 1 if name in agent else 8)] for name, node in (after | agent).items()}
     await site.books({f"default/{name}": shards for name, shards in cards.items()})
+
+
+async def test_a_timed_cap_sheds_only_what_is_preemptible(site, kube):
+    await site.racks()
+    await site.client.hold({"domain": "rack:r1"})
+    await site.front_end()
+    await kube.create(pod("service", 8), deployment("batch", 1, 8, say={"preemptible": "true"}))
+    service, (victim,) = await kube.running("service", 1), await kube.running("batch", 1)
+    await site.client.cap({"domain": "rack:r0", "watts": 7600})
+    await kube.told("batch", "kW")
+    evicted = await eventually(lambda: kube.events("WattshedEvicted"))
+    assert evicted == {victim: "it is evicted, as the timed cap on rack:r0 needs its watts"}
+    await site.client.lift("rack:r0")
+    await kube.running("batch", 1)
+    assert await kube.running("service", 1) == service
 
 
 async def test_a_pod_is_evicted_at_its_time_limit(site, kube):
@@ -72,7 +87,9 @@ async def test_a_pod_is_evicted_at_its_time_limit(site, kube):
     await site.books({})
 
 
-async def test_a_pinned_pod_that_cannot_bind_is_evicted_and_its_successor_goes_elsewhere(site, kube):
+async def test_a_pinned_pod_that_cannot_bind_is_evicted_and_its_successor_goes_elsewhere(
+    site, kube
+):
     await kube.add_node("n0", "r0")
     await kube.add_node("n1", "r0")
     await kube.create(pod("cache", gated=False, nodeName="n1"))

@@ -50,7 +50,9 @@ async def test_a_pod_keeps_to_its_own_rules_and_keeps_its_age_when_they_open_a_n
         "capacity": {"storage": "1Gi"},
         "accessModes": ["ReadWriteOnce"],
         "local": {"path": "/data"},
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [where("kubernetes.io/hostname", "n3")]}},
+        "nodeAffinity": {
+            "required": {"nodeSelectorTerms": [where("kubernetes.io/hostname", "n3")]}
+        },
     }
     size = {"requests": volume["capacity"]}
     claim = {"accessModes": volume["accessModes"], "resources": size, "volumeName": "disk"}
@@ -106,6 +108,7 @@ async def test_a_mistake_is_an_event_on_its_pod_and_holds_up_no_other(site, kube
     await kube.create(
         pod("typo", 1, say={"time-limt": "1h"}),
         pod("value", 1, say={"watts": "lots\x85"}),
+        pod("huge", 1, limits={"cpu": "1e400"}),
         pod("team", 1, say={"team": "visoin"}),
         pod("second", 1, schedulingGates=[{"name": GATE}, {"name": "example.org/quota"}]),
         deployment("good", 2, 8, say={"team": "vision", "user": "ops", "watts": "4kW"}),
@@ -115,12 +118,13 @@ async def test_a_mistake_is_an_event_on_its_pod_and_holds_up_no_other(site, kube
     await kube.told("second", "still behind the gate example.org/quota")
 
     async def refusals():
-        return len(events := await kube.events("WattshedRefused")) == 3 and events
+        return len(events := await kube.events("WattshedRefused")) == 4 and events
 
     events = await eventually(refusals)
     assert events["typo"].endswith("is not one of Wattshed's keys; did you mean time-limit?")
     assert events["value"].startswith("wattshed.io/watts: cannot read 'lots'")
     assert "did you mean vision? A pod's team is its namespace" in events["team"]
+    assert events["huge"].startswith("cpus: ")
     assert all(map(is_gated, [await kube.pod(name) for name in events]))
 
     mended = {"wattshed.io/time-limt": None, "wattshed.io/time-limit": "1h"}
@@ -129,6 +133,8 @@ async def test_a_mistake_is_an_event_on_its_pod_and_holds_up_no_other(site, kube
     await kube.running("typo", 1)
     await kube.running("second", 1)
     assert (await site.client.explain("default/typo")).deadline
+    await site.caps(cards=16, teams={"vision": {"limit": {"gpus": 8}}, "visoin": {}})
+    await kube.running("team", 1)
 
 
 async def test_a_pod_that_came_with_no_gate_counts_whatever_it_says(site, kube):

@@ -20,7 +20,9 @@ class Release:
         secret = self.get("secret", f"{name}-passwords")["data"]
         self.passwords = {user: base64.b64decode(text).decode() for user, text in secret.items()}
         self.files = self.get("configmap", f"{name}-nats")["data"]
-        self.token = plane.run("kubectl", "-n", name, "create", "token", f"{name}-kubernetes").stdout
+        self.token = plane.run(
+            "kubectl", "-n", name, "create", "token", f"{name}-kubernetes"
+        ).stdout
 
     def upgrade(self, *settings):
         self.plane.run(
@@ -30,7 +32,9 @@ class Release:
         )
 
     def get(self, *words):
-        return json.loads(self.plane.run("kubectl", "-n", self.name, "get", *words, "-ojson").stdout)
+        return json.loads(
+            self.plane.run("kubectl", "-n", self.name, "get", *words, "-ojson").stdout
+        )
 
     def kubeconfig(self, port=None):
         """As the front end's service account."""

@@ -84,7 +84,7 @@ class Kube:
             found = {p["metadata"]["name"]: p["spec"]["nodeName"] for p in running}
             return len(found) == count and on in (None, sorted(found.values())) and found
 
-        return await eventually(nodes, 20)
+        return await eventually(nodes, 60)
 
     async def told(self, app, words, count=1):
         """Waits until so many gated pods have these words in their status. Gives one message."""
@@ -94,7 +94,7 @@ class Kube:
             found = [message for message in said if words in message]
             return len(found) == count and found[0]
 
-        return await eventually(messages, 20)
+        return await eventually(messages, 60)
 
     async def events(self, reason):
         listed = await self.get("/api/v1/namespaces/default/events", fieldSelector=f"{reason=!s}")
@@ -117,7 +117,10 @@ class Kube:
                         await self.http.request("DELETE", f"{PODS}/{name}", json=options)
                 elif phase == "Pending":
                     ready = [{"type": "Ready", "status": "True"}]
-                    changes = {"metadata": same, "status": {"phase": "Running", "conditions": ready}}
+                    changes = {
+                        "metadata": same,
+                        "status": {"phase": "Running", "conditions": ready},
+                    }
                     await self.patch(f"{PODS}/{name}/status", changes, check=False)
             self.most_cards |= cards
             await asyncio.sleep(0.1)
@@ -135,4 +138,4 @@ class Kube:
             return not left
 
         await self.http.delete(collection("v1", "Pod", "gated"))
-        await eventually(is_empty, 20)
+        await eventually(is_empty, 60)

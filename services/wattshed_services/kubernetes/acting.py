@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import msgspec
 from msgspec.structs import asdict
 
-from wattshed import Client, InvalidRequest, Update
+from wattshed import Client, InvalidRequest, Update, Workload
 from wattshed_services.kubernetes import steps
 from wattshed_services.kubernetes.api import TOO_MANY, Api, ApiError
 from wattshed_services.kubernetes.dra import Consumer
@@ -28,6 +28,8 @@ class Actor:
     def __init__(self, client: Client, api: Api, view: View, notices: Notices) -> None:
         self.counts: Counter[str] = Counter()
         self._client, self._api, self._view, self._notices = client, api, view, notices
+        self._refused: dict[str, tuple[Workload, str]] = {}
+        self._refused_at = 0.0
 
     async def take(self, step: steps.Step) -> None:
         view = self._view
@@ -56,25 +58,40 @@ class Actor:
                 view.hall.is_stale = True
 
     async def _place(self, step: steps.Place) -> None:
+        """What was refused is asked again only once it, or the facility, may have changed."""
+        if self._refused_at != self._view.hall.asked_at:
+            self._refused_at, self._refused = self._view.hall.asked_at, {}
+        spec, fault = self._refused.get(step.spec.name, (None, None))
+        if spec != step.spec and (fault := await self._ask(step)):
+            self._refused[step.spec.name] = step.spec, fault
+        for pod in step.pods:
+            if fault:
+                await self._notices.explain(steps.Explain(pod, fault, fault[:40], is_mistake=True))
+
+    async def _ask(self, step: steps.Place) -> str | None:
+        """Gives what is wrong with it, if anything is."""
+        spec, bookings = step.spec, self._view.bookings
         try:
             if step.uid:
-                decision = await self._client.update(Update(**asdict(step.spec), uid=step.uid))
+                decision = await self._client.update(Update(**asdict(spec), uid=step.uid))
             else:
-                decision = await self._client.place(step.spec)
+                decision = await self._client.place(spec)
         except InvalidRequest as error:
-            booking = self._view.bookings.by_name.get(step.spec.name)
-            if step.uid and booking and booking.decision.uid == step.uid:
-                await self.take(steps.Release(booking.decision))
-            fault = error.message
-            if fault.startswith("team: there is no"):
-                fault += f" A pod's team is its namespace, or its annotation {PREFIX}team"
-        else:
-            if decision.uid:
-                self._view.bookings.answered(decision, step.spec)
-                return
-            fault = "; ".join(why.message for why in decision.rejections)
-        for pod in step.pods:
-            await self._notices.explain(steps.Explain(pod, fault, fault[:40], is_mistake=True))
+            if step.uid:  # placing it anew will show what is wrong
+                booking = bookings.by_name.get(spec.name)
+                if booking and booking.decision.uid == step.uid:
+                    await self.take(steps.Release(booking.decision))
+                return None
+            if error.code == "conflict":
+                is_ours = (await self._client.explain(spec.name)).owner == spec.owner
+                return None if is_ours else error.message  # the stream of changes is behind
+            hint = f". A pod's team is its namespace, or its annotation {PREFIX}team"
+            is_of_team = error.message.startswith("team: there is no")
+            return (error.message + hint * is_of_team).replace("?. ", "? ")
+        if not decision.uid:
+            return "; ".join(why.message for why in decision.rejections)
+        bookings.answered(decision, spec)
+        return None
 
     async def _pin(self, step: steps.Pin) -> None:
         pod, now = step.pod, datetime.now(UTC)

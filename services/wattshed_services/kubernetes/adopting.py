@@ -15,6 +15,7 @@ from wattshed import (
     Decision,
     InvalidRequest,
     Update,
+    WattshedError,
 )
 from wattshed.messages import CardStatus, WorkloadRef
 from wattshed.units import parse_seconds
@@ -24,9 +25,13 @@ from wattshed_services.kubernetes.pods import GATE
 from wattshed_services.kubernetes.running import Running
 from wattshed_services.kubernetes.specs import Member
 from wattshed_services.kubernetes.view import View
+from wattshed_services.runtime.logs import get_logger
+
+log = get_logger(__name__)
 
 _NODES_ASKED_SINGLY = 16
 _AT_ONCE = 64
+_TRIES = 3
 
 
 class Adopter:
@@ -41,18 +46,28 @@ class Adopter:
     async def adopt(self, workloads: Sequence[Running]) -> int:
         """Gives how many it booked. It raises `Unavailable` if that is not known of them all."""
         known = self._view.hall.nodes
-        workloads = [one for one in workloads if all(pod.node in known for pod in one.pods)]
-        if not (nodes := {pod.node for one in workloads for pod in one.pods}):
-            return 0
+        left = [one for one in workloads if all(pod.node in known for pod in one.pods)]
+        booked = 0
+        for tries_left in reversed(range(_TRIES)):
+            await self._list_cards({pod.node for one in left for pod in one.pods})
+            tries = (self._adopt(one, is_last_try=not tries_left) for one in left)
+            outcomes = await asyncio.gather(*tries, return_exceptions=True)
+            for one, outcome in zip(left, outcomes, strict=True):
+                if isinstance(outcome, WattshedError):
+                    raise outcome
+                if isinstance(outcome, BaseException):
+                    log.error("cannot adopt", workload=one.name, exc_info=outcome)
+            booked += outcomes.count(True)
+            left = [one for one, outcome in zip(left, outcomes, strict=True) if outcome is None]
+        return booked
+
+    async def _list_cards(self, nodes: set[str]) -> None:
         domains = [f"node:{n}" for n in nodes] if len(nodes) <= _NODES_ASKED_SINGLY else [None]
         listed = [node for domain in domains for node in await self._client.nodes(domain)]
         self._cards, self._taken = {node.name: node.gpus for node in listed}, set()
-        outcomes = await asyncio.gather(*map(self._adopt, workloads), return_exceptions=True)
-        for error in (one for one in outcomes if isinstance(one, BaseException)):
-            raise error
-        return outcomes.count(True)
 
-    async def _adopt(self, running: Running) -> bool:
+    async def _adopt(self, running: Running, *, is_last_try: bool) -> bool | None:
+        """Whether it is booked anew, or None if the line was granted its cards meanwhile."""
         members = [self._view.member(pod) for pod in running.pods]
         cards = {m.pod.uid: self._choose(running.name, m) for m in members}
         first, faults = running.pods[0], []
@@ -76,6 +91,8 @@ class Adopter:
             if decision.accepted:
                 await self._booked(running, decision, leaving, faults[:1])
                 return True
+            if decision.rejections[0].reason == "gpu" and not is_last_try:
+                return None
             faults.append(decision.rejections[0].message)
         await self._notices.warn(first, "WattshedUnbooked", f"its watts do not count: {faults[-1]}")
         return False

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from wattshed import Workload, limits
 from wattshed._input.strict import convert, plain_key, suggest
@@ -15,7 +16,7 @@ _OF_A_WORKLOAD = (
     *("break_first", "keep_within", "shards_per_node"),
 )
 _GANG_SIZE = "gang_size"
-_KEYS = [key for key in (*OF_A_POD, *_OF_A_WORKLOAD) if key in Workload.__struct_fields__]
+_KEYS = (*OF_A_POD, *_OF_A_WORKLOAD)
 
 
 def of_pod(pod: Pod) -> Json:
@@ -68,6 +69,7 @@ def gang_size(pods: Sequence[Pod]) -> int:
     return int(size)
 
 
+@lru_cache(maxsize=1024)
 def _value(key: str, text: str) -> object:
     try:
         if not text.strip():

@@ -85,6 +85,11 @@ class Bookings:
         if known and known.decision.uid == decision.uid:
             self._drop(decision.workload)
 
+    def forget_what_was_asked(self) -> None:
+        """Another copy leads, and may ask for something else."""
+        for booking in self.by_name.values():
+            booking.asked = None
+
     def drop_unconfirmed(self) -> None:
         """What came and went within a gap in the stream, the stream never tells of."""
         long_ago = time.monotonic() - _UNCONFIRMED_SECONDS

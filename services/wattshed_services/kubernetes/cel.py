@@ -9,8 +9,6 @@ import celpy
 import msgspec
 from celpy import celtypes
 from celpy.adapter import json_to_cel
-from celpy.celparser import CELParseError
-from celpy.evaluation import CELEvalError
 
 from wattshed.errors import InvalidRequest
 from wattshed_services.kubernetes.dra import Device
@@ -48,8 +46,9 @@ def _evaluate(expression: str, device: bytes) -> bool | str:
         seen["capacity"].setdefault(domain, {})
     try:
         outcome = _program(expression).evaluate({"device": json_to_cel(seen)})
-    except (CELParseError, CELEvalError, RecursionError) as error:
-        return str(error.args[0]).partition(" (in activation")[0][:200]
+    except Exception as error:  # any tenant can write one, and the library has many ways to fail
+        cause = str(error.args[0]) if error.args else type(error).__name__
+        return cause.partition(" (in activation")[0][:200]
     return bool(outcome) if isinstance(outcome, celtypes.BoolType) else "it is not true or false"
 
 

@@ -62,6 +62,8 @@ class Granting:
         pod, claims = member.pod, self._view.cluster.claims.items
         granted = [card.id for card in shard.gpus]
         wanted = self._view.claims.allocations(pod, member.cards, shard.node, granted)
+        if wanted and self._is_scheduler_allocating(shard.node):
+            wanted = {}
         for claim in self._allocated_for(pod):
             allocation = wanted.pop(claim.key, None)
             has = claim.status.allocation
@@ -69,6 +71,11 @@ class Granting:
                 yield Allocate(pod, claim, None)
         for key, allocation in wanted.items():
             yield Allocate(pod, claims[key], allocation)
+
+    def _is_scheduler_allocating(self, node: str) -> bool:
+        """The API server would let both of us allocate one device, so it then does them all."""
+        unbound = (pod for pod in self._view.cluster.by_node[node] if not pod.spec.node_name)
+        return any(self._view.claims.cards_of(pod).asks for pod in unbound)
 
     def _allocated_for(self, pod: Pod) -> list[ResourceClaim]:
         claims = map(self._view.cluster.claims.items.get, filter(None, pod.claims.values()))

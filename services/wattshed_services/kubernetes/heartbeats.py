@@ -126,6 +126,9 @@ class Heartbeats:
             else:
                 self._beats[name] = encode(inventory)
                 self._cards[name] = {card.id for card in inventory.cards}
+        else:
+            self._heard_at.pop(name, None)
+            self.discovered.pop(name, None)
 
     def _is_anothers(self, name: str) -> bool:
         """Silence while the bus is away says nothing of discovery."""
@@ -140,7 +143,7 @@ class Heartbeats:
     async def _on_inventory(self, delivery: Delivery[Discovered]) -> None:
         heard, prefix = delivery.message, self._bus.options.prefix
         is_its_own = delivery.subject == subjects.INVENTORY.subject(prefix, heard.node)
-        if heard.host_id != self._name and is_its_own and heard.node in self._cluster.nodes.items:
+        if heard.host_id != self._name and is_its_own:
             self._heard_at[heard.node] = time.monotonic()
             if self.discovered.get(heard.node) != heard:
                 self.discovered[heard.node] = heard

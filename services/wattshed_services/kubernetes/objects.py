@@ -13,6 +13,8 @@ from wattshed.units import MILLI
 
 PREFIX = "wattshed.io/"
 
+_MOST_THOUSANDTHS = MILLI << 63
+
 
 class Part(msgspec.Struct, rename="camel", kw_only=True):
     pass
@@ -150,4 +152,7 @@ Json = dict[str, Any]
 @lru_cache(maxsize=4096)
 def thousandths(quantity: str) -> int:
     """Of a core, a byte or a device, rounded up as Kubernetes does."""
-    return math.ceil((parse_quantity(quantity) or 0) * MILLI)
+    try:
+        return min(math.ceil((parse_quantity(quantity) or 0) * MILLI), _MOST_THOUSANDTHS)
+    except (ValueError, ArithmeticError):  # the API server takes exponents that are past ours
+        return _MOST_THOUSANDTHS

@@ -6,9 +6,10 @@ Nothing is remembered of a step that fails: the next sweep plans it again.
 """
 
 import asyncio
+import contextlib
 import itertools
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from wattshed import Client, WattshedError
 from wattshed_services.kubernetes.acting import Actor
@@ -68,7 +69,7 @@ class Reconciler:
         self._audited: object = None
         self._warned: object = None
         self._resting: set[str] = set()
-        """Those whose grant was given back, which ask again at the next sweep and no sooner."""
+        """Those that were given back or adopted, which is done once in a sweep and no more."""
 
     async def round(self) -> None:
         view, agenda = self._view, self._agenda
@@ -83,6 +84,14 @@ class Reconciler:
         granting = Granting(view)
         plans = [(name, self._plan(name, granting)) for name in names]
         await asyncio.gather(*(self._take(name, step) for name, plan in plans for step in plan))
+
+    def stand_by(self) -> None:
+        """If it comes to lead, it will look at everything afresh."""
+        self._agenda.changed.clear()
+        self._agenda.unaudited.clear()
+        if self._audited is not None:
+            self._audited = None
+            self._view.bookings.forget_what_was_asked()
 
     def _names(self) -> list[str]:
         view = self._view
@@ -118,8 +127,9 @@ class Reconciler:
             agenda.unaudited.update(self._names())
         due, agenda.unaudited = agenda.unaudited.union(names), set()
         try:
-            running = (Running(view, name, pods) for name in due if (pods := view.pods(name)[0]))
-            if adopted := await self._adopter.adopt([r for r in running if r.needs_adoption]):
+            wrong = [running for name in due if (running := self._to_adopt(name))]
+            self._resting.update(running.name for running in wrong if running.replica)
+            if adopted := await self._adopter.adopt(wrong):
                 self.counts["adopted"] += adopted
                 await view.hall.refresh_domains()
         except WattshedError:
@@ -127,34 +137,48 @@ class Reconciler:
             view.hall.is_stale = True
             raise
 
+    def _to_adopt(self, name: str) -> Running | None:
+        with self._alone(name):
+            if pods := self._view.pods(name)[0]:
+                running = Running(self._view, name, pods)
+                if running.needs_adoption and not (running.replica and name in self._resting):
+                    return running
+        return None
+
     def _plan(self, name: str, granting: Granting) -> list[Step]:
         view = self._view
         booking, (placed, gated) = view.bookings.by_name.get(name), view.pods(name)
-        try:
+        steps: list[Step] = []
+        with self._alone(name):
             running = Running(view, name, placed) if placed else None
             if running and not running.is_ours:
                 running = None
-            steps = list(running.steps()) if running else []
+            steps += running.steps() if running else ()
             if gated and not view.settings.observe:
                 steps += Waiting(view, name, granting, running).steps(gated)
             elif booking and not running:
                 steps.append(Release(booking.decision))
-        except Exception:
-            log.exception("cannot plan", workload=name)  # it must hold up no other
-            self.counts["failed"] += 1
-            return []
         if any(isinstance(step, Release) and step.cause for step in steps):
             self._resting.add(name)
         return [step for step in steps if not (isinstance(step, Place) and name in self._resting)]
 
     async def _take(self, name: str, step: Step) -> None:
-        try:
+        with self._alone(name):
             await self._actor.take(step)
-        except (ApiError, WattshedError) as error:
-            if not (isinstance(error, ApiError) and error.is_outdated):
-                self.counts["failed"] += 1
-                log.warning(
-                    "a step failed", workload=name, step=type(step).__name__, cause=error.message
-                )
         if isinstance(step, Recheck):
             self._agenda.note(name)
+
+    @contextlib.contextmanager
+    def _alone(self, name: str) -> Iterator[None]:
+        """What goes wrong with one workload holds up no other."""
+        try:
+            yield
+        except (ApiError, WattshedError) as error:
+            if not (
+                error.is_outdated if isinstance(error, ApiError) else error.code == "making_room"
+            ):
+                self.counts["failed"] += 1
+                log.warning("a step failed", workload=name, cause=error.message)
+        except Exception:
+            self.counts["failed"] += 1
+            log.exception("failed on a workload", workload=name)

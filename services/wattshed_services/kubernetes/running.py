@@ -82,8 +82,10 @@ class Running:
         """Nothing else stops a pod, and above all no node that was only lost to Wattshed."""
         if self._view.settings.observe or not (self.booking and self.replica):
             return None
-        if self.replica.preempted_by:
-            return f"it is preempted by {self.replica.preempted_by}"
+        if by := self.replica.preempted_by:
+            if by.startswith("cap:"):
+                return f"the timed cap on {by.removeprefix('cap:')} needs its watts"
+            return f"it is preempted by {by}"
         if self.booking.decision.timed_out:
             return "it has reached its time limit"
         is_asked = self.is_moving and not specs.is_immovable(self.booking.decision)

@@ -79,7 +79,9 @@ class FrontEnd:
             metrics.gauge(
                 "kubernetes_leader", "1 for the copy that acts.", self._election.is_leader
             ),
-            metrics.counters("kubernetes_actions", "What the front end has done.", ["action"], actions),
+            metrics.counters(
+                "kubernetes_actions", "What the front end has done.", ["action"], actions
+            ),
         ]
 
     async def _work(self) -> None:
@@ -89,9 +91,8 @@ class FrontEnd:
             is_synced = view.cluster.synced and view.bookings.synced
             (self.ready.set if is_synced else self.ready.clear)()
             if not (is_synced and self._election.is_leader):
-                if is_synced:  # a standby's first sweep will look at them all
-                    agenda.changed.clear()
-                    agenda.unaudited.intersection_update(view.cluster.by_workload.keys())
+                if not self._election.is_leader:
+                    self._reconciler.stand_by()
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
             agenda.has_news.clear()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from wattshed import Decision, Shard, ShardGroup, Workload
+from wattshed import Decision, Shard, ShardGroup, Workload, limits
 from wattshed.errors import InvalidRequest
 from wattshed.units import MILLI
 from wattshed_services.kubernetes import annotations, matching
@@ -46,6 +46,8 @@ def spec_of(
     groups: list[tuple[Json, list[Member]]] = []
     for member in members:
         keys = _shard(member, plain)
+        if not plain or len(members) <= limits.GROUPS:
+            keys |= member.eligible.as_keys()
         if like := next((those for known, those in groups if known == keys), None):
             like.append(member)
         else:
@@ -93,7 +95,7 @@ def _shard(member: Member, plain: bool) -> Json:
     said = {k: v for k, v in annotations.of_pod(member.pod).items() if k in annotations.OF_A_POD}
     if not count:  # a launcher may be made from its workers' annotations
         said = {key: value for key, value in said.items() if key == "watts"}
-    return keys | {"gpu_models": cards.models} | said | member.eligible.as_keys()
+    return keys | {"gpu_models": cards.models} | said
 
 
 def _keep_apart(pods: Sequence[Pod]) -> bool:
