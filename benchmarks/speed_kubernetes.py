@@ -71,12 +71,12 @@ async def _each(do: Callable[[int], Awaitable[None]], count: int) -> None:
 
 async def _all_bound(kube: Kube) -> None:
     bound, query = set(), {"watch": True, "fieldSelector": "spec.nodeName!="}
-    async with kube.http.stream("GET", PODS, params=query) as watch:
-        async for line in watch.aiter_lines():
-            bound.add(json.loads(line)["object"]["metadata"]["name"])
-            if len(bound) == COUNT:
-                return
-    raise RuntimeError(f"the watch ended with {len(bound)} pods bound")
+    while True:  # the server ends a watch that falls behind, and the next begins with all there is
+        async with kube.http.stream("GET", PODS, params=query) as watch:
+            async for line in watch.aiter_lines():
+                bound.add(json.loads(line)["object"]["metadata"]["name"])
+                if len(bound) == COUNT:
+                    return
 
 
 async def _start_cell(folder: Path, kubeconfig: Path, stack: contextlib.AsyncExitStack) -> None:

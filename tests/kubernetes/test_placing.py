@@ -10,7 +10,7 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def where(key, *values):
-    return {"matchExpressions": [{"key": key, "operator": "In", "values": values}]}
+    return {"matchExpressions": [{"key": key, "operator": "In", "values": [*values]}]}
 
 
 async def test_caps_and_holds_keep_pods_waiting_and_kubectl_says_why(site, kube, plane):
