@@ -31,12 +31,13 @@ def opaque(**parameters):
 
 
 async def allocated(kube):
-    """By pod: the UUIDs in its claims."""
+    """By pod: the UUIDs in its claims. A shared claim is its first pod's."""
     found = {}
     for claim in (await kube.get(CLAIMS))["items"]:
         results = claim["status"].get("allocation", {}).get("devices", {}).get("results", ())
         uuids = sorted(f"GPU-{one['pool']}-{one['device'][4:]}" for one in results)
-        found |= {user["name"]: uuids for user in claim["status"].get("reservedFor", ())[:1]}
+        users = sorted(user["name"] for user in claim["status"].get("reservedFor", ()))
+        found |= dict.fromkeys(users[:1], uuids)
     return found
 
 
@@ -131,5 +132,6 @@ async def test_what_the_scheduler_allocates_is_booked_on_its_exact_cards(site, k
     await kube.running("pair", 2)
     await agree(site, kube, 4)
     await kube.delete_pod("a")
+    cards = {"ungated": 1, "last": 1, "alike": 2, "b": 2}
+    await site.books({f"default/{name}": [("n0", count)] for name, count in cards.items()})
     await agree(site, kube, 4)
-    assert (await site.booked())["default/b"] == [("n0", 2)]

@@ -85,8 +85,8 @@ def load_config(path: Path | None) -> SingleConfig:
         ConnectionParams().httpx_params(config)  # which reads the certificates
     except (ConfigError, OSError, ValueError, yaml.YAMLError) as error:
         cause = str(error)
-    except (KeyError, TypeError, AttributeError) as error:
-        cause = f"it is not a whole kubeconfig ({error})"
+    except (KeyError, TypeError, AttributeError):
+        cause = "it lacks the cluster, the user or the context that it needs"
     else:
         return config
     raise InvalidRequest(

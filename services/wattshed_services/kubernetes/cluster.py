@@ -130,7 +130,9 @@ class Cluster:
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         names = self.by_workload.change(old, new)
         self.by_gang.change(old, new)
-        self.by_claim.change(old, new)
+        claims = self.by_claim.change(old, new)
+        if new is None or new.has_ended:  # a shared claim's cards pass to its next pod
+            self._note_users(claims)
         for node in self.by_node.change(old, new):
             self._used.pop(node, None)
             if not names:
@@ -155,7 +157,10 @@ class Cluster:
 
     def _on_claim(self, old: ResourceClaim | None, new: ResourceClaim | None) -> None:
         self.by_device.change(old, new)
-        for key in {claim.key for claim in (old, new) if claim}:
+        self._note_users({claim.key for claim in (old, new) if claim})
+
+    def _note_users(self, claims: Iterable[str]) -> None:
+        for key in claims:
             for name in filter(None, map(self.workload_of, self.by_claim[key])):
                 self._on_workload(name)
 
