@@ -158,6 +158,16 @@ channels:
     messages:
       RollCall:
         $ref: '#/components/messages/RollCall'
+  presence:
+    address: '{prefix}.v1.presence.{node}'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+      node:
+        $ref: '#/components/parameters/node'
+    messages:
+      Presence:
+        $ref: '#/components/messages/Presence'
   node_list:
     address: '{prefix}.v1.node.list'
     parameters:
@@ -619,6 +629,11 @@ operations:
     summary: Asks for inventory and readings.
     channel:
       $ref: '#/channels/roll_call'
+  presence:
+    action: send
+    summary: A copy of a front end runs.
+    channel:
+      $ref: '#/channels/presence'
   node_list:
     action: receive
     summary: List nodes.
@@ -1307,6 +1322,18 @@ components:
         $ref: '#/components/schemas/RollCall'
       examples:
       - payload: {}
+    Presence:
+      name: Presence
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Presence'
+      examples:
+      - payload:
+          front_end: slurm
+          id: 5f2c9a1e
+          leading: true
+          clock: 1234.5
     NodeListing:
       name: NodeListing
       traits:
@@ -3361,6 +3388,25 @@ components:
       type: object
       properties: {}
       required: []
+    Presence:
+      title: Presence
+      description: A running copy of a front end, for the others. `clock` means something only to its
+        sender.
+      type: object
+      properties:
+        front_end:
+          type: string
+        id:
+          type: string
+        leading:
+          type: boolean
+          default: false
+        clock:
+          type: number
+          default: 0
+      required:
+      - front_end
+      - id
     NodeListing:
       title: NodeListing
       type: object
@@ -3521,6 +3567,9 @@ components:
           - type: number
           - type: 'null'
           default: null
+        busy_watts:
+          type: number
+          default: 0
       required:
       - id
       - agent

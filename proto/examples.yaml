@@ -93,6 +93,8 @@ Limits:
   - {node: gpu2, revision: 17, limits: {GPU-0: 180}}
 CardReport:
   - {node: gpu2, revision: 17, cards: [{id: GPU-0, limit_watts: 180, watts: 176.5}]}
+Presence:
+  - {front_end: slurm, id: 5f2c9a1e, leading: true, clock: 1234.5}
 RollCall:
   - {}
 Reading:

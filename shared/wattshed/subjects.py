@@ -82,6 +82,7 @@ TEAMS = _route("team.list", m.Listing, m.Page[m.TeamStatus], "List teams, with t
 
 INVENTORY = _route("inventory.*", m.Inventory, NO_REPLY, "A node's inventory and heartbeat.")
 ROLL_CALL = _route("roll_call", m.RollCall, NO_REPLY, "Asks for inventory and readings.", "anyone")
+PRESENCE = _route("presence.*", m.Presence, NO_REPLY, "A copy of a front end runs.", "anyone")
 NODES = _route("node.list", m.NodeListing, m.Page[m.NodeStatus], "List nodes.")
 REMOVE_NODE = _route("node.remove", m.NodeRef, m.Removed, "Forget a node.")
 

@@ -38,6 +38,13 @@ def settle(cell, seconds=6):
     cell.wait(seconds, by=0.5)
 
 
+def test_a_listing_says_what_each_card_would_count_as():
+    def counts(cell):
+        return {card.busy_watts for card in cell.nodes()["n0"].gpus}
+
+    assert (counts(rack(3200)), counts(rack(3200, control=False))) == ({350}, {700})
+
+
 def test_all_cards_run_on_half_the_power_and_each_says_which_cap_limits_it():
     cell = rack(3200)
     assert cell.place(gpus=4, replicas=2).accepted

@@ -29,7 +29,7 @@ from wattshed.messages.facility import (
     Receipt,
     TimedCap,
 )
-from wattshed.messages.inventory import Agent, Card, Inventory, RollCall
+from wattshed.messages.inventory import Agent, Card, Inventory, Presence, RollCall
 from wattshed.messages.power import Doubt, Draw, Draws, MeterRef, Pushed, Reading, Taken
 from wattshed.messages.power_limits import CardPower, CardReport, Limits
 from wattshed.messages.status import (
@@ -115,6 +115,7 @@ __all__ = [
     "NodeRef",
     "NodeStatus",
     "Page",
+    "Presence",
     "Pushed",
     "QueueListing",
     "Quota",

@@ -132,6 +132,15 @@ class RollCall(Report):
     """An allocator that has just started listening asks for inventory and readings now."""
 
 
+class Presence(Report):
+    """A running copy of a front end, for the others. `clock` means something only to its sender."""
+
+    front_end: str
+    id: str
+    leading: bool = False
+    clock: float = 0
+
+
 def _check_distinct(field: str, ids: Iterable[str]) -> None:
     for repeated, count in Counter(ids).most_common(1):
         if count > 1:

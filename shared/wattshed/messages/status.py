@@ -109,6 +109,8 @@ class CardStatus(Report):
     limit_watts: float | None = None
     limited_by: str | None = None
     watts: float | None = None
+    busy_watts: float = 0
+    """What it counts as under a workload that declares nothing: its limit, or else its floor."""
 
 
 class NodeStatus(Report):

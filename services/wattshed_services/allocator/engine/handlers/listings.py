@@ -149,7 +149,7 @@ def _node(leader: LeaderState, node: Node) -> m.NodeStatus:
         address=node.inventory.address,
         labels={key: value for key, value in labels.items() if value},
         agents=tuple(agent.id for agent in node.inventory.agents),
-        gpus=tuple(card for pool in node.pools for card in _cards(pool)),
+        gpus=tuple(card for pool in node.pools for card in _cards(leader, pool)),
         cpus=sum(parse_milli(agent.cpus) for agent in node.inventory.pools) / MILLI,
         free_cpus=sum(max(pool.millicores, 0) for pool in node.pools) / MILLI,
         memory_bytes=sum(agent.memory_bytes for agent in node.inventory.pools),
@@ -162,7 +162,7 @@ def _node(leader: LeaderState, node: Node) -> m.NodeStatus:
     )
 
 
-def _cards(pool: Pool) -> list[m.CardStatus]:
+def _cards(leader: LeaderState, pool: Pool) -> list[m.CardStatus]:
     holders: dict[str, dict[str, None]] = {}
     for booking in pool.node.bookings.values():
         for card_id, _ in booking.allocation.cards:
@@ -181,6 +181,10 @@ def _cards(pool: Pool) -> list[m.CardStatus]:
         )
         for card, free in zip(pool.cards, pool.free, strict=True)
     ]
+    plan = leader.index.power.plans[pool.node]
+    for status, name in zip(statuses, pool.boards, strict=True):
+        whole = plan.awake_units(name, None) * plan.card_units[status.id]
+        status.busy_watts = to_watts(whole / (plan.board_units[name] or 1))
     boards = pool.node.limits.boards if pool.node.limits else {}
     for status, board in zip(statuses, map(boards.get, pool.boards), strict=True):
         if board and board.told:
