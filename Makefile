@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-servers test-kubernetes bench soak lint format proto pins
+.PHONY: setup demo test test-servers test-kubernetes test-slurm bench soak lint format proto pins
 
 setup: .venv/installed
 	@sh scripts/get-nats-server.sh $(BIN)
@@ -16,7 +16,7 @@ demo: setup
 	@$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest -n 2 -m 'not cluster and not kubernetes'
+	$(BIN)/pytest -n 2 -m 'not cluster and not kubernetes and not slurm'
 
 # The tests that kill, cut off and fill NATS servers, on the system's server and on a current one.
 # NATS_SERVER names that one; by default it is Debian 13's.
@@ -34,6 +34,10 @@ test-servers: setup $(NATS_SERVER)
 test-kubernetes: setup
 	@sh scripts/get-kubernetes.sh .venv/kubernetes
 	$(BIN)/pytest -m kubernetes tests/kubernetes
+
+test-slurm: setup
+	@sh scripts/get-slurm.sh
+	$(BIN)/pytest -n 2 -m slurm tests/slurm
 
 bench: setup
 	$(BIN)/python -m benchmarks $(BENCH)

@@ -21,7 +21,7 @@ from tests.support.waiting import eventually
 from wattshed import subjects
 from wattshed._transport.bus import Bus
 from wattshed.options import BusOptions
-from wattshed_services.kubernetes import heartbeats
+from wattshed_services.front_end import heartbeats
 from wattshed_services.kubernetes.acting import Actor
 from wattshed_services.kubernetes.api import GONE, Api, ApiError
 from wattshed_services.kubernetes.inventory import inventory_of

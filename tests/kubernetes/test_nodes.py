@@ -6,7 +6,7 @@ import pytest
 from tests.support.manifests import pod
 from tests.support.waiting import eventually
 from wattshed import subjects
-from wattshed_services.kubernetes import heartbeats
+from wattshed_services.front_end import heartbeats
 
 pytestmark = pytest.mark.kubernetes
 

@@ -23,6 +23,7 @@ from wattshed_services.cli import (
     running,
     serve,
     simulate,
+    slurm,
     teams,
     up,
     workloads,
@@ -62,6 +63,7 @@ app.command()(backup.restore)
 app.command()(backup.recover)
 app.command()(backup.resume)
 app.command()(kubernetes.ungate)
+app.command()(slurm.unreserve)
 app.command()(hosts.discover)
 app.command(context_settings={"allow_interspersed_args": False})(running.run)
 app.add_typer(nodes.app, name="nodes")

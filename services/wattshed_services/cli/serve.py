@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -114,6 +115,33 @@ def kubernetes(
     from wattshed_services.kubernetes.service import prepare
 
     _serve("kubernetes", options, lambda: prepare(kubeconfig, settings), monitor)
+
+
+@app.command()
+@with_bus_options
+def slurm(
+    options: BusOptions,
+    observe: Annotated[
+        bool, Option("--observe", help="Only count the jobs that run, and change nothing in Slurm.")
+    ] = False,
+    preemptible: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A QOS or partition that a timed cap may requeue. Repeatable."),
+    ] = None,
+    name: Annotated[
+        str, Option(metavar="WORD", help="The cluster's, where several share a cell.")
+    ] = "slurm",
+    poll: Annotated[str, Option(metavar="TIME", help="How often Slurm is read.")] = "5s",
+    monitor: MonitorAt = None,
+) -> None:
+    """Keep a Slurm cluster inside the caps and holds, or stand by while another copy does."""
+    from wattshed_services.slurm import commands, service, settings
+
+    marked = frozenset(",".join(preemptible or ()).replace(",", " ").split())
+    seconds = checked("--poll", parse_seconds, poll)
+    chosen = settings.Settings(name=name, observe=observe, poll_seconds=seconds, preemptible=marked)
+    commands.check_installed()
+    _serve("slurm", options, lambda: partial(service.FrontEnd, settings=chosen), monitor)
 
 
 @app.command()

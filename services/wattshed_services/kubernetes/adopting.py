@@ -19,6 +19,7 @@ from wattshed import (
 )
 from wattshed.messages import CardStatus, WorkloadRef
 from wattshed.units import parse_seconds
+from wattshed_services.front_end.naming import IMMOVABLE
 from wattshed_services.kubernetes import specs
 from wattshed_services.kubernetes.notices import Notices
 from wattshed_services.kubernetes.pods import GATE
@@ -124,7 +125,7 @@ class Adopter:
         settings = self._view.settings
         spec, ranked = specs.spec_of(running.name, settings.name, members, plain=plain)
         if running.is_immovable:
-            spec = replace(spec, selector=specs.IMMOVABLE, break_first=False)
+            spec = replace(spec, selector=IMMOVABLE, break_first=False)
         if settings.observe or running.pods[0].belongs_to_its_node:
             spec = replace(spec, preemptible=False, time_limit=None)
         if spec.time_limit is not None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import msgspec
 
 from wattshed.units import counted
+from wattshed_services.front_end.heartbeats import Heartbeats
 from wattshed_services.kubernetes import matching
 from wattshed_services.kubernetes.claims import Cards
 from wattshed_services.kubernetes.cluster import Cluster
 from wattshed_services.kubernetes.hall import Hall
-from wattshed_services.kubernetes.heartbeats import Heartbeats
 from wattshed_services.kubernetes.objects import Node, NodeSelector
 from wattshed_services.kubernetes.pods import Pod
 

@@ -7,12 +7,20 @@ import math
 import time
 from collections.abc import AsyncIterator, Iterator
 
-from wattshed import Client, DomainStatus, Event, NodeStatus, WattshedError, subjects
+from wattshed import (
+    Client,
+    DomainStatus,
+    Event,
+    InvalidRequest,
+    NodeStatus,
+    WattshedError,
+    subjects,
+)
 from wattshed._transport.bus import Bus, Delivery
 from wattshed.names import domains_of
+from wattshed_services.front_end.heartbeats import Heartbeats
 from wattshed_services.kubernetes import inventory
 from wattshed_services.kubernetes.cluster import Cluster
-from wattshed_services.kubernetes.heartbeats import Heartbeats
 from wattshed_services.kubernetes.objects import PREFIX, Node
 from wattshed_services.runtime.logs import get_logger
 
@@ -37,6 +45,7 @@ class Hall:
         self._name = name
         self._domains: dict[str, DomainStatus] = {}
         self._tidied: object = None
+        self._faults: dict[str, str] = {}
 
     @contextlib.asynccontextmanager
     async def listening(self, bus: Bus) -> AsyncIterator[None]:
@@ -48,6 +57,19 @@ class Hall:
                 route = dataclasses.replace(subjects.EVENT, path=f"event.{kind}.>")
                 await stack.enter_async_context(bus.listen(route, on_event))
             yield
+
+    def take_inventory(self) -> None:
+        """Of the nodes that may have changed."""
+        while self._cluster.changed_nodes:
+            self._faults.pop(name := self._cluster.changed_nodes.pop(), None)
+            try:
+                if node := self._cluster.nodes.items.get(name):
+                    made = inventory.inventory_of(self._cluster, node, self._name)
+                    self._heartbeats.put(made, is_up=node.is_ready)
+                    continue
+            except InvalidRequest as error:
+                self._faults[name] = f"Wattshed cannot take its inventory: {error.message}"
+            self._heartbeats.remove(name)
 
     async def refresh(self) -> None:
         """If there is a reason to."""
@@ -103,7 +125,7 @@ class Hall:
     def warnings(self, node: Node) -> Iterator[str]:
         yield from inventory.location(node)[1]
         if not (discovered := self._heartbeats.discovered.get(node.key)):
-            yield from filter(None, [self._heartbeats.faults.get(node.key)])
+            yield from filter(None, [self._faults.get(node.key)])
             return
         found, offered = len(discovered.cards), inventory.card_count(self._cluster, node)
         if found != offered:

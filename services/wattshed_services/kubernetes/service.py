@@ -14,12 +14,12 @@ from prometheus_client import Metric
 from wattshed import Client, Unavailable
 from wattshed._transport.bus import Bus
 from wattshed.messages.inventory import HEARTBEAT_SECONDS
+from wattshed_services.front_end.heartbeats import Heartbeats
 from wattshed_services.kubernetes.api import Api, load_config
 from wattshed_services.kubernetes.bookings import Bookings
 from wattshed_services.kubernetes.cluster import Cluster
 from wattshed_services.kubernetes.election import Election
 from wattshed_services.kubernetes.hall import Hall
-from wattshed_services.kubernetes.heartbeats import Heartbeats
 from wattshed_services.kubernetes.reconciler import Agenda, Reconciler
 from wattshed_services.kubernetes.settings import Settings
 from wattshed_services.kubernetes.view import View
@@ -43,7 +43,7 @@ class FrontEnd:
         self._api = api = Api(config)
         self._agenda = agenda = Agenda()
         cluster = Cluster(api, settings, agenda.note)
-        heartbeats = Heartbeats(bus, cluster, settings.name)
+        heartbeats = Heartbeats(bus, settings.name)
         hall = Hall(client, cluster, heartbeats, settings.name)
         bookings = Bookings(client, settings.name, agenda.note)
         self.view = View(settings, cluster, bookings, heartbeats, hall)
@@ -58,6 +58,7 @@ class FrontEnd:
             await race(
                 *(informer.run() for informer in view.cluster.informers),
                 view.heartbeats.run(),
+                self._take_inventory(),
                 view.bookings.follow(),
                 view.bookings.follow_the_line(self._settings.sweep_seconds),
                 self._election.run(),
@@ -83,6 +84,12 @@ class FrontEnd:
                 "kubernetes_actions", "What the front end has done.", ["action"], actions
             ),
         ]
+
+    async def _take_inventory(self) -> None:
+        while True:
+            if self.view.cluster.synced:
+                self.view.hall.take_inventory()
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def _work(self) -> None:
         await self._meet_the_nodes()

@@ -1,9 +1,8 @@
 """What an operator may set of the front end."""
 
-import re
 from dataclasses import dataclass
 
-from wattshed.errors import InvalidRequest
+from wattshed_services.front_end.naming import check_cluster_name
 
 DEFAULT_NAME = "kubernetes"
 
@@ -20,11 +19,7 @@ class Settings:
     sweep_seconds: float = 2
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,38}[a-z0-9])?", self.name):
-            raise InvalidRequest(
-                f"--name: {self.name[:50]!r} must be at most 40 lower-case letters, digits and -, "
-                "as in hall-2"
-            )
+        check_cluster_name(self.name)
 
     def workload_name(self, namespace: str, *parts: str) -> str:
         """Clusters that share a cell have different names, which keeps their workloads apart."""

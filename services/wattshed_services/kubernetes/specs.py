@@ -9,14 +9,12 @@ from msgspec.structs import replace
 from wattshed import Decision, Shard, ShardGroup, Workload, limits
 from wattshed.errors import InvalidRequest
 from wattshed.units import MILLI
+from wattshed_services.front_end.naming import IMMOVABLE
 from wattshed_services.kubernetes import annotations, matching
 from wattshed_services.kubernetes.claims import Cards
 from wattshed_services.kubernetes.eligibility import Eligible
-from wattshed_services.kubernetes.objects import PREFIX, Json
+from wattshed_services.kubernetes.objects import Json
 from wattshed_services.kubernetes.pods import Pod
-
-IMMOVABLE = {PREFIX + "immovable": "true"}
-"""A selector that no node matches, so that no room is booked for a replacement."""
 
 
 @dataclass(frozen=True)

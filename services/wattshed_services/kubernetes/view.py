@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass
 
+from wattshed_services.front_end.heartbeats import Heartbeats
 from wattshed_services.kubernetes.bookings import Bookings
 from wattshed_services.kubernetes.claims import Claims
 from wattshed_services.kubernetes.cluster import Cluster
 from wattshed_services.kubernetes.eligibility import Eligibility
 from wattshed_services.kubernetes.fit import Fit
 from wattshed_services.kubernetes.hall import Hall
-from wattshed_services.kubernetes.heartbeats import Heartbeats
 from wattshed_services.kubernetes.pods import Pod
 from wattshed_services.kubernetes.settings import Settings
 from wattshed_services.kubernetes.specs import Member

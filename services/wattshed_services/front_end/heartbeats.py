@@ -1,4 +1,4 @@
-"""Speaks for the cluster's nodes, but for those that a discovery service speaks for."""
+"""Speaks for a cluster's nodes, but for those that a discovery service speaks for."""
 
 import asyncio
 import dataclasses
@@ -12,12 +12,9 @@ import msgspec
 
 from wattshed import NodeStatus, subjects
 from wattshed._transport.bus import Bus, Delivery, encode
-from wattshed.errors import InvalidRequest
-from wattshed.messages import RollCall
+from wattshed.messages import Inventory, RollCall
 from wattshed.messages.inventory import HEARTBEAT_SECONDS
 from wattshed.subjects import Route
-from wattshed_services.kubernetes.cluster import Cluster
-from wattshed_services.kubernetes.inventory import inventory_of
 
 _TURNS = 50
 _SILENCE_SECONDS = 60
@@ -60,17 +57,18 @@ _INVENTORY: Route[Any, None] = dataclasses.replace(subjects.INVENTORY, message=D
 class Heartbeats:
     """Every copy of the front end sends the same ones, so a failover loses no node.
 
-    `version` rises with what is `discovered`, and `faults` says why a node has no inventory.
+    `version` rises with what is `discovered`.
     """
 
-    def __init__(self, bus: Bus, cluster: Cluster, name: str) -> None:
+    def __init__(self, bus: Bus, name: str) -> None:
         self.discovered: dict[str, Discovered] = {}
-        self.faults: dict[str, str] = {}
         self.version = 0
-        self._bus, self._cluster, self._name = bus, cluster, name
+        self._bus, self._name = bus, name
         self._heard_at: dict[str, float] = {}
         self._beats: dict[str, bytes] = {}
         self._cards: dict[str, set[str]] = {}
+        self._up: set[str] = set()
+        self._changed: set[str] = set()
         self._is_roll_call = False
         self._begun = asyncio.Event()
 
@@ -80,6 +78,25 @@ class Heartbeats:
             if node.agents != (self._name,) and node.state != "lost":
                 self._heard_at.setdefault(node.name, time.monotonic())
         self._begun.set()
+
+    @property
+    def nodes(self) -> set[str]:
+        return set(self._beats)
+
+    def put(self, inventory: Inventory, *, is_up: bool) -> None:
+        """A node that is down is left to be lost, once it is known, since its base counts."""
+        name, beat = inventory.node, encode(inventory)
+        if name not in self._beats or (
+            is_up and (name not in self._up or beat != self._beats[name])
+        ):
+            self._changed.add(name)
+        self._beats[name], self._cards[name] = beat, {card.id for card in inventory.cards}
+        (self._up.add if is_up else self._up.discard)(name)
+
+    def remove(self, node: str) -> None:
+        for known in (self._beats, self._cards, self._heard_at, self.discovered):
+            known.pop(node, None)
+        self._up.discard(node)
 
     def cards(self, node: str) -> set[str]:
         """The ids that it has now. The allocator also lists booked ones that it no longer has."""
@@ -99,36 +116,13 @@ class Heartbeats:
                 await asyncio.sleep(HEARTBEAT_SECONDS / _TURNS)
 
     async def _send(self, turn: int) -> None:
-        nodes = self._cluster.nodes.items
-        changed, self._cluster.changed_nodes = self._cluster.changed_nodes, set()
-        due = set(nodes if self._is_roll_call else list(nodes)[turn::_TURNS])
-        self._is_roll_call = False
-        # A node that is not Ready is left to be lost, once it is known, since its base counts.
-        due = {name for name in due if nodes[name].is_ready}
-        for name in changed:
-            before = self._beats.get(name)
-            self._compose(name)
-            if name in nodes and (before is None or nodes[name].is_ready):
-                due.update([name] if self._beats.get(name) != before else ())
-        for name in due & self._beats.keys():
-            if not self._is_anothers(name):
+        in_turn = self._beats if self._is_roll_call else list(self._beats)[turn::_TURNS]
+        due = self._up.intersection(in_turn) | self._changed
+        self._is_roll_call, self._changed = False, set()
+        for name in due:
+            if name in self._beats and not self._is_anothers(name):
                 subject = subjects.INVENTORY.subject(self._bus.options.prefix, name)
                 await self._bus.send(subject, self._beats[name])
-
-    def _compose(self, name: str) -> None:
-        for known in (self._beats, self._cards, self.faults):
-            known.pop(name, None)
-        if node := self._cluster.nodes.items.get(name):
-            try:
-                inventory = inventory_of(self._cluster, node, self._name)
-            except InvalidRequest as error:
-                self.faults[name] = f"Wattshed cannot take its inventory: {error.message}"
-            else:
-                self._beats[name] = encode(inventory)
-                self._cards[name] = {card.id for card in inventory.cards}
-        else:
-            self._heard_at.pop(name, None)
-            self.discovered.pop(name, None)
 
     def _is_anothers(self, name: str) -> bool:
         """Silence while the bus is away says nothing of discovery."""

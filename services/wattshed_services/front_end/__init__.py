@@ -1,0 +1,1 @@
+"""What the Kubernetes and Slurm front ends have in common."""
