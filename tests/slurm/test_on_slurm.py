@@ -49,7 +49,7 @@ async def test_a_burst_fills_the_caps_while_the_front_end_is_dead_and_is_booked_
     assert "team" not in booked[f"slurm/{array}_1"].spec
 
     await slurm.run("scancel", f"{array}_[1-4]")
-    await eventually(lambda: slurm.comment(f"{array}_8", ""))
+    await slurm.comment(f"{array}_8", "")
     await slurm.run("scancel", array, wide)
     await site.books({})
     assert site.most_cards == {"r1": 4, "r2": 8}
@@ -72,7 +72,7 @@ async def test_a_job_that_names_a_closed_node_gets_its_turn_before_later_work(si
     await slurm.run("scancel", first)
     await site.books({f"slurm/{named}": {"n2": ALL}})
     await slurm.run("scancel", named)
-    await eventually(lambda: slurm.comment(later, ""))
+    await slurm.comment(later, "")
     assert later in await slurm.running(1)
     assert site.most_cards["r1"] == 4
 
@@ -189,6 +189,8 @@ async def test_under_power_control_all_nodes_are_open_and_idle_cards_keep_their_
     await closed(slurm, [])
     await site.polls(front, 15)  # past a round of steering
     assert sum(await limits()) <= 3500
+    await slurm.run("scancel", job)
+    await site.books(idle)
 
     await site.caps(r1=3, control=True)
     await closed(slurm, ["n2"])
@@ -205,7 +207,7 @@ async def test_observing_changes_nothing_in_slurm(site, slurm):
     await site.client.cap({"domain": "rack:r1", "watts": 3000})
     await site.polls(front, 5)
     assert not await slurm.reservations()
-    assert list(await slurm.jobs("running")) == jobs
+    assert set(await slurm.jobs("running")) == set(jobs)
     assert [one.domain for one in (await site.client.facility()).domains if one.over] == ["rack:r1"]
 
 

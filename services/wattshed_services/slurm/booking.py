@@ -40,6 +40,7 @@ class Books:
         self._client, self._settings = client, settings
         self._holders: dict[tuple[str, str], str] = {}
         self._warned: set[str] = set()
+        self._kept: list[NodeStatus] = []
 
     def name_of(self, job: Job) -> str:
         """A job that was requeued runs under a new name."""
@@ -64,24 +65,15 @@ class Books:
                 self.uncertain.update(live[name].hosts)
         for name in live.keys() - running - self.booked.keys():
             self.uncertain.update(live[name].hosts)
-        idle = self.idle_name("")
-        await self._release([n for n in self.booked if n not in live and not n.startswith(idle)])
+        ended = {n for n in self.booked if n not in live and not n.startswith(self.idle_name(""))}
+        await self._book_idle(cards, ended)
+        await self._release(ended & self.booked.keys())
 
-    async def keep_idle(self, wanted: Mapping[str, NodeStatus], cards: Cards) -> bool:
-        """Book the idle cards of just these nodes. Says whether any node's were given up."""
-        names = {self.idle_name(node) for node in wanted}
-        for node in wanted:
-            name, usable = self.idle_name(node), self._usable(wanted[node])
-            idle = [
-                c for c in cards[node] if c in usable and self._holders.get((node, c), name) == name
-            ]
-            if set(idle) == self.idle_cards(node):
-                continue
-            if not idle:
-                await self._release([name])
-                continue
-            spec = Update(name, gpus=len(idle), selector=IMMOVABLE)
-            await self._adopt(spec, [AdoptedShard(node, gpus=tuple(idle))], ())
+    async def keep_idle(self, nodes: Iterable[NodeStatus], cards: Cards) -> bool:
+        """Book the idle cards of just these nodes from now on. Says whether any were given up."""
+        self._kept = list(nodes)
+        await self._book_idle(cards, set())
+        names = {self.idle_name(node.name) for node in self._kept}
         closed = [n for n in self.booked if n.startswith(self.idle_name("")) and n not in names]
         await self._release(closed)
         return bool(closed)
@@ -102,10 +94,23 @@ class Books:
         name = self.name_of(job)
         await self._book(name, job, cards, {name}, now, afresh=True)
 
-    def _usable(self, node: NodeStatus) -> set[str]:
-        """The cards that no other controller has."""
-        prefix = f"{self._settings.name}/"
-        return {c.id for c in node.gpus if all(name.startswith(prefix) for name in c.workloads)}
+    async def _book_idle(self, cards: Cards, ended: set[str]) -> None:
+        ours = f"{self._settings.name}/"
+        for node in self._kept:
+            name = self.idle_name(node.name)
+            others = {c.id for c in node.gpus if any(not n.startswith(ours) for n in c.workloads)}
+            holders = {c: self._holders.get((node.name, c), name) for c in cards.get(node.name, ())}
+            idle = [
+                c for c, by in holders.items() if (by == name or by in ended) and c not in others
+            ]
+            if set(idle) == self.idle_cards(node.name):
+                continue
+            if not idle:
+                await self._release([name])
+                continue
+            spec = Update(name, gpus=len(idle), selector=IMMOVABLE)
+            shard = AdoptedShard(node.name, gpus=tuple(idle))
+            await self._adopt(spec, [shard], {holders[card] for card in idle})
 
     def _is_preemptible(self, job: Job) -> bool:
         is_marked = bool({job.qos, job.partition} & self._settings.preemptible)

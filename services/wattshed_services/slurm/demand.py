@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from wattshed_services.slurm import hostlists
 from wattshed_services.slurm.records import Job, Node, Reservation
 
+_MOST_NEEDS = 200
+
 
 @dataclass(frozen=True, eq=False)
 class Need:
@@ -58,7 +60,7 @@ class Free:
 def needs(
     jobs: Iterable[Job], nodes: Sequence[Node], reserved: Sequence[Reservation], now: float
 ) -> list[tuple[Job, Need]]:
-    """In Slurm's order. `reserved` are the holds, and the site's own reservations."""
+    """In Slurm's order, for the first kinds of job. `reserved` are holds, and the site's own."""
     known: dict[object, Need] = {}
     found = []
     waiting = (job for job in jobs if job.waits_for_nodes(now))
@@ -71,6 +73,8 @@ def needs(
         where = job.partition, job.features, job.required_nodes, job.excluded_nodes, job.resv_name
         key = *where, job.gpus_asked, job.least_nodes, job.total_cpus, in_the_way
         if key not in known:
+            if len(known) == _MOST_NEEDS:
+                continue
             own = [one.nodes for one in reserved if one.name == job.resv_name]
             within = [node for node in nodes if not own or node.name in own[0]]
             known[key] = _need(job, within, {name for one in in_the_way for name in one.nodes})
@@ -107,7 +111,7 @@ def _need(job: Job, nodes: Sequence[Node], reserved: Set[str]) -> Need:
         if node.takes_jobs
         and node.name not in excluded
         and any(partition in partitions for partition in node.partitions)
-        and has_features(job.features, node.feature_set)
+        and (not job.features or has_features(job.features, node.feature_set))
     }
     required = frozenset(hostlists.expand(job.required_nodes))
     most = each or max(cards.values(), default=0) or 1

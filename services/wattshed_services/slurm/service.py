@@ -1,9 +1,8 @@
 """`wattshed serve slurm`."""
 
 import asyncio
-import itertools
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Sequence
 
 from prometheus_client import Metric
 
@@ -16,13 +15,13 @@ from wattshed_services.runtime import metrics
 from wattshed_services.runtime.logs import get_logger
 from wattshed_services.runtime.tasks import race
 from wattshed_services.slurm import planning
+from wattshed_services.slurm.acting import carry_out
 from wattshed_services.slurm.booking import Books, Cards
 from wattshed_services.slurm.commands import Slurm
 from wattshed_services.slurm.election import Election
 from wattshed_services.slurm.hall import Hall, cards_of
-from wattshed_services.slurm.planning import Plan, Snapshot
+from wattshed_services.slurm.planning import Snapshot
 from wattshed_services.slurm.records import Node, SlurmError
-from wattshed_services.slurm.reservations import Reserver
 from wattshed_services.slurm.settings import Settings
 
 log = get_logger(__name__)
@@ -30,8 +29,6 @@ log = get_logger(__name__)
 _SOON_SECONDS = 1
 _IDLE_PART = 4
 """It rests at least so many times as long as Slurm took to answer, so a slow one is asked less."""
-_COMMENTS_IN_A_POLL = 4
-_JOBS_IN_A_COMMENT = 100
 
 
 class FrontEnd:
@@ -89,55 +86,14 @@ class FrontEnd:
         await self._books.follow(slurm.jobs, cards, now)
         is_unfinished = False
         if self._settings.observe:
-            await self._books.keep_idle({}, cards)
+            await self._books.keep_idle((), cards)
         else:
             hall = await Hall.read(self._client, (node.name for node in slurm.nodes))
             plan = await asyncio.to_thread(planning.plan, slurm, hall, self._books)
-            is_unfinished = await self._carry_out(plan, slurm, hall, cards)
+            self._closed = len(slurm.nodes) - len(plan.open)
+            is_unfinished = await carry_out(plan, slurm, hall, cards, self._books, self.slurm)
         self.polls += 1
         return is_unfinished
-
-    async def _carry_out(self, plan: Plan, slurm: Snapshot, hall: Hall, cards: Cards) -> bool:
-        books, now = self._books, slurm.time
-        self._closed = len(slurm.nodes) - len(plan.open)
-        reserver = Reserver(slurm.reservations, plan.reservations, now)
-        controlled = {name: node for name, node in hall.nodes.items() if hall.is_controlled(name)}
-        if reserver.has_to_close:
-            try:
-                await reserver.close(self.slurm)
-            finally:  # a job that has started took its node's record of idle cards with it
-                await books.keep_idle(
-                    {n: controlled[n] for n in plan.was_open & controlled.keys()}, cards
-                )
-            return True
-        opening = (plan.open - plan.was_open) & controlled.keys()
-        before = {name: books.idle_cards(name) for name in opening}
-        gave_up = await books.keep_idle(
-            {n: controlled[n] for n in plan.open & controlled.keys()}, cards
-        )
-        # A node opens only once the others' limits have come down to leave it its floors.
-        unready = {n for n in opening if before[n] != books.idle_cards(n) or hall.is_over(n)}
-        await Reserver(slurm.reservations, plan.keeping_closed(unready), now).open(self.slurm)
-        for job in books.shed(slurm.jobs):
-            if gave_up:  # the idle cards' watts may have been all that was short
-                await books.reconsider(job, cards, now)
-            else:
-                log.info("requeueing a job for a timed cap", job=job.id)
-                await self._unless_it_has_ended(self.slurm.requeue(job))
-        batches = (
-            (jobs[first : first + _JOBS_IN_A_COMMENT], text)
-            for text, jobs in plan.comments.items()
-            for first in range(0, len(jobs), _JOBS_IN_A_COMMENT)
-        )
-        for jobs, text in itertools.islice(batches, _COMMENTS_IN_A_POLL):
-            await self._unless_it_has_ended(self.slurm.comment(jobs, text))
-        return gave_up or any(before[name] != books.idle_cards(name) for name in unready)
-
-    async def _unless_it_has_ended(self, change: Awaitable[None]) -> None:
-        try:
-            await change
-        except SlurmError as error:
-            log.warning("cannot change a job, which may have ended", cause=str(error))
 
     async def _speak_for(self, nodes: Sequence[Node]) -> Cards:
         """Gives the nodes' cards, once Wattshed lists them or has had a heartbeat's time to."""
