@@ -1,16 +1,25 @@
 import asyncio
+import re
 import signal
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.support.cells import LiveCell
 from tests.support.command import run_command
 from tests.support.engine import node
+from tests.support.examples import ROOT
+from tests.support.processes import NatsServer
 from tests.support.real_cell import logged
 from tests.support.slurm import RACKS
 from tests.support.waiting import eventually
+from wattshed import BusOptions
+from wattshed._transport.bus import Bus
 from wattshed_services.discovery.service import Discovery
+from wattshed_services.runtime.tasks import race
 from wattshed_services.slurm import commands
+from wattshed_services.slurm.service import FrontEnd
+from wattshed_services.slurm.settings import Settings
 from wattshed_services.telemetry.service import Telemetry
 
 pytestmark = pytest.mark.slurm
@@ -232,6 +241,26 @@ async def test_while_slurmctld_is_away_nothing_is_released(site, slurm, monkeypa
     await site.polls(front)
     await site.books(booked)
     await closed(slurm, ["n2"])
+
+
+async def test_the_manuals_role_on_the_bus_is_enough(slurm, tmp_path):
+    (user,) = re.findall(
+        r"```\n(\{\n  user: slurm.*?)```", (ROOT / "docs/slurm.md").read_text(), re.S
+    )
+    users = f"authorization {{\nusers: [\n{user}\n{{user: services, password: other}}\n]\n}}"
+    server = NatsServer(tmp_path / "roles", users.replace("$SLURM_PASSWORD", "own")).start()
+    try:
+        async with LiveCell(server.url.replace("//", "//services:other@")) as cell:
+            await cell.stop("hosts")
+            await cell.start_services()
+            bus = Bus(BusOptions(nats=server.url.replace("//", "//slurm:own@")), "test")
+            await bus.open(wait=False)
+            front = FrontEnd(bus, Settings(poll_seconds=0.2))
+            await race(front.run(), eventually(lambda: front.polls > 1, 60))
+            await bus.close()
+    finally:
+        server.kill()
+    assert "Violation" not in server.output()
 
 
 async def test_of_two_copies_one_acts_and_a_frozen_leader_gives_way(site, slurm, spawn):
