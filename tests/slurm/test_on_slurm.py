@@ -232,7 +232,9 @@ async def test_while_slurmctld_is_away_nothing_is_released(site, slurm, monkeypa
         slurm.controller.signal(signal.SIGSTOP)
     try:
         await eventually(lambda: not front.ready.is_set(), 60)
-        with pytest.raises(commands.SlurmError, match=r"slurmctld running|no answer"):
+        with pytest.raises(
+            commands.SlurmError, match=r"slurmctld running|Unable to contact|no answer"
+        ):
             await front.slurm.jobs()
         await site.books(booked)
     finally:

@@ -1,4 +1,4 @@
-"""What Slurm prints. The shapes of 23.02 to 25 follow public captures, with made-up values."""
+"""What Slurm prints. The shapes of 23.02 and 24.05 follow public captures, with made-up values."""
 
 import configparser
 import json

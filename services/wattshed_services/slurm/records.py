@@ -280,5 +280,5 @@ def _decode(printed: bytes, kind: type[T], what: str) -> T:
     except msgspec.DecodeError as error:
         raise SlurmError(
             f"Slurm's list of {what} has a shape that Wattshed does not know ({error}); "
-            "nothing is changed until it does. Use Slurm 22.05 to 25.11, or a newer Wattshed"
+            "nothing is changed until it does. Use Slurm 22.05 or newer, and the newest Wattshed"
         ) from None
