@@ -158,6 +158,16 @@ channels:
     messages:
       RollCall:
         $ref: '#/components/messages/RollCall'
+  presence:
+    address: '{prefix}.v1.presence.{node}'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+      node:
+        $ref: '#/components/parameters/node'
+    messages:
+      Presence:
+        $ref: '#/components/messages/Presence'
   node_list:
     address: '{prefix}.v1.node.list'
     parameters:
@@ -619,6 +629,11 @@ operations:
     summary: Asks for inventory and readings.
     channel:
       $ref: '#/channels/roll_call'
+  presence:
+    action: send
+    summary: A copy of a front end runs.
+    channel:
+      $ref: '#/channels/presence'
   node_list:
     action: receive
     summary: List nodes.
@@ -1307,6 +1322,18 @@ components:
         $ref: '#/components/schemas/RollCall'
       examples:
       - payload: {}
+    Presence:
+      name: Presence
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/Presence'
+      examples:
+      - payload:
+          front_end: slurm
+          id: 5f2c9a1e
+          leading: true
+          clock: 1234.5
     NodeListing:
       name: NodeListing
       traits:
@@ -1967,6 +1994,16 @@ components:
           - type: string
           - type: 'null'
           default: null
+        nodes:
+          type: array
+          items:
+            type: string
+          default: []
+        exclude_nodes:
+          type: array
+          items:
+            type: string
+          default: []
       required:
       - name
       additionalProperties: false
@@ -2044,6 +2081,16 @@ components:
           additionalProperties:
             type: string
           default: {}
+        nodes:
+          type: array
+          items:
+            type: string
+          default: []
+        exclude_nodes:
+          type: array
+          items:
+            type: string
+          default: []
       required:
       - name
       additionalProperties: false
@@ -2375,7 +2422,9 @@ components:
 
         Replacements are placed by `spec`, or else like the replica that they replace. With a `uid`,
 
-        it is a workload that Wattshed once placed, and a paused cell takes it over an older record.'
+        it is a workload that Wattshed once placed, and a paused cell takes it over an older record.
+
+        The workloads that it `supersedes` are released in the same step, unless it is refused.'
       type: object
       properties:
         name:
@@ -2447,6 +2496,11 @@ components:
           - type: string
           - type: 'null'
           default: null
+        supersedes:
+          type: array
+          items:
+            $ref: '#/components/schemas/WorkloadRef'
+          default: []
       required:
       - name
       additionalProperties: false
@@ -2708,11 +2762,36 @@ components:
           - type: string
           - type: 'null'
           default: null
+        nodes:
+          type: array
+          items:
+            type: string
+          default: []
+        exclude_nodes:
+          type: array
+          items:
+            type: string
+          default: []
         replicas:
           anyOf:
           - type: integer
           - type: 'null'
           default: null
+        uid:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - name
+      additionalProperties: false
+    WorkloadRef:
+      title: WorkloadRef
+      description: A placed workload. With a `uid`, the request does nothing to a namesake.
+      type: object
+      properties:
+        name:
+          type: string
         uid:
           anyOf:
           - type: string
@@ -2812,21 +2891,6 @@ components:
           - type: 'null'
           default: null
         request_id:
-          anyOf:
-          - type: string
-          - type: 'null'
-          default: null
-      required:
-      - name
-      additionalProperties: false
-    WorkloadRef:
-      title: WorkloadRef
-      description: A placed workload. With a `uid`, the request does nothing to a namesake.
-      type: object
-      properties:
-        name:
-          type: string
-        uid:
           anyOf:
           - type: string
           - type: 'null'
@@ -3324,6 +3388,25 @@ components:
       type: object
       properties: {}
       required: []
+    Presence:
+      title: Presence
+      description: A running copy of a front end, for the others. `clock` means something only to its
+        sender.
+      type: object
+      properties:
+        front_end:
+          type: string
+        id:
+          type: string
+        leading:
+          type: boolean
+          default: false
+        clock:
+          type: number
+          default: 0
+      required:
+      - front_end
+      - id
     NodeListing:
       title: NodeListing
       type: object
@@ -3484,6 +3567,9 @@ components:
           - type: number
           - type: 'null'
           default: null
+        busy_watts:
+          type: number
+          default: 0
       required:
       - id
       - agent

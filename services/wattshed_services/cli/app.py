@@ -14,6 +14,7 @@ from wattshed_services.cli import (
     events,
     facility,
     hosts,
+    kubernetes,
     labels,
     nodes,
     placing,
@@ -22,6 +23,7 @@ from wattshed_services.cli import (
     running,
     serve,
     simulate,
+    slurm,
     teams,
     up,
     workloads,
@@ -60,6 +62,8 @@ app.command()(backup.backup)
 app.command()(backup.restore)
 app.command()(backup.recover)
 app.command()(backup.resume)
+app.command()(kubernetes.ungate)
+app.command()(slurm.unreserve)
 app.command()(hosts.discover)
 app.command(context_settings={"allow_interspersed_args": False})(running.run)
 app.add_typer(nodes.app, name="nodes")
