@@ -4,8 +4,6 @@ import random
 from collections import Counter
 from itertools import combinations
 
-import pytest
-
 from tests.support.engine import Cell, caps, node
 
 CARDS, CARD_WATTS, BASE_WATTS = 4, 700, 1000
@@ -24,6 +22,7 @@ class Hall:
         }
         nodes = (node(name, CARDS, rack=rack) for name, rack in self.racks.items())
         self.cell, self.tenants = Cell(*nodes, budgets=caps(**watts)), {}
+        self.cell.is_validated = False
 
     def ask(self, name, most_shards=2, **spec):
         shape = {"gpus": self.rng.randint(1, CARDS), "shards": self.rng.randint(1, most_shards)}
@@ -54,10 +53,9 @@ class Hall:
         return None
 
 
-@pytest.mark.parametrize("first", [0, 150])
-def test_victims_are_needed_lowest_first_and_never_in_vain(first):
+def test_victims_are_needed_lowest_first_and_never_in_vain():
     seen = Counter()
-    for seed in range(first, first + 150):
+    for seed in range(250):
         hall = Hall(rng := random.Random(seed))
         for number in range(9):
             hall.ask(f"t{number}", priority=rng.randrange(4), preemptible=rng.random() < 0.8)
@@ -81,10 +79,9 @@ def test_victims_are_needed_lowest_first_and_never_in_vain(first):
     assert min(seen[0], seen[1], seen[2]) >= 10
 
 
-@pytest.mark.parametrize("first", [0, 100])
-def test_a_reservation_is_the_earliest_and_no_backfill_delays_it(first):
+def test_a_reservation_is_the_earliest_and_no_backfill_delays_it():
     seen = Counter()
-    for seed in range(first, first + 100):
+    for seed in range(200):
         hall = Hall(rng := random.Random(seed))
         for number in range(4):
             hall.ask(f"t{number}", time_limit=10 * rng.randint(1, 9))

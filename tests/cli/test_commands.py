@@ -61,13 +61,15 @@ async def test_a_workloads_life(hall, wattshed):
     assert "no workload is named 'web'" in (await wattshed("ready web", status=2)).err
 
 
-async def test_every_field_of_a_workload_but_its_groups_has_a_flag(wattshed, connect):
+async def test_every_field_of_a_workload_but_its_groups_and_lists_of_nodes_has_a_flag(
+    wattshed, connect
+):
     fields = {
         "replicas": 2, "shards": 3, "gpu_memory": "20GiB", "cpus": 1.5, "memory": "8GiB",
         "watts": "300W", "strategy": "fill", "affinity": "interleaved", "spread": "strict",
         "keep_within": "row", "max_moving": 2, "owner": "me", "lease": "1m",
         "on_expiry": "release", "request_id": "r", "shards_per_node": 2, "move": "shard",
-        "priority": -5, "team": "ml", "user": "u1", "time_limit": "2h",
+        "priority": -5, "team": "ml", "user": "u1", "time_limit": "2h", "min_gpu_watts": "250W",
     }  # fmt: skip
     switches = dict.fromkeys(
         ("mix_models", "allow_fragments", "break_first", "keep_replicas", "queue", "preemptible"),
@@ -75,7 +77,8 @@ async def test_every_field_of_a_workload_but_its_groups_has_a_flag(wattshed, con
     )
     lists = {"gpu_models": ("H100", "A100 80GB", "L4"), "selector": {"pdu": "a,b", "pool": "x"}}
     either = [{"gpus": 2, "mig": "1g.10gb"}, {"gpu_shares": 0.5}]
-    assert {"name", "groups", *fields, *switches, *lists, *either[0], *either[1]} == {
+    in_files = ("groups", "nodes", "exclude_nodes")
+    assert {"name", *in_files, *fields, *switches, *lists, *either[0], *either[1]} == {
         *Workload.__struct_fields__
     }
     asked = []

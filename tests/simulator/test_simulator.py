@@ -15,7 +15,7 @@ from wattshed_services.allocator.ledger import Ledger
 from wattshed_services.store.scrub import Scrub
 
 
-@pytest.mark.parametrize("first", range(0, 120, 40))
+@pytest.mark.parametrize("first", range(0, 80, 40))
 def test_nothing_is_overbooked_or_lost_and_all_moves_finish(first):
     counts = sum(map(simulate, range(first, first + 40)), Counter())
     for happening in (

@@ -24,6 +24,8 @@ class LineAudit:
         if victims:
             self._check_preemption(name, victims)
             assert status.queued - was.queued == len({v.index for v in victims}), "it waits no more"
+        if any(replica.id not in replicas for replica in record.put):
+            assert (status or was).started is not None, f"{name} runs, and its time limit does not"
         if status is None:
             return
         assert was.since in (None, status.since), f"{name} has lost its age"

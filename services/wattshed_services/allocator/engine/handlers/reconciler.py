@@ -109,7 +109,7 @@ def carry_out(
     booking.describe(leader, found)
     status = sizing.remembering(workload.status, request_id)
     if not found.refusal:
-        change = moves.as_change(workload, move, found, status)
+        change = moves.as_change(workload, move, found, sizing.running(status, leader.wall))
         if too_large := booking.too_large_with(leader, workload, change, is_move=True):
             return found._replace(refusal=too_large)
         if not making_room.may_book(leader, workload, Size(move.template, 0), found):

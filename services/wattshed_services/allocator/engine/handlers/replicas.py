@@ -61,11 +61,9 @@ def _scale_up(
     )
     leader.find_running(WorkloadRef(name, workload.uid))  # its lease may have run out meanwhile
     booking.describe(leader, found)
-    issued = workload.status.issued
+    issued, status = workload.status.issued, sizing.running(workload.status, leader.wall)
     added = booking.new_replicas(workload.uid, issued, template.revision, found)
-    change = Changed(
-        name, added, status=replace(workload.status, wanted=total, issued=issued + more)
-    )
+    change = Changed(name, added, status=replace(status, wanted=total, issued=issued + more))
     if why := found.refusal or booking.too_large_with(leader, workload, change, is_move=False):
         making_room.give_up(leader, name)
         return booking.refuse(leader, name, workload.rules.owner, why)

@@ -65,3 +65,8 @@ def remembering(status: WorkloadStatus, request_id: str | None) -> WorkloadStatu
     if request_id is None:
         return status
     return replace(status, change_ids=(*status.change_ids, request_id)[-_CHANGE_IDS_KEPT:])
+
+
+def running(status: WorkloadStatus, wall: float) -> WorkloadStatus:
+    """For a change that adds a replica: its time limit runs again, if it had paused."""
+    return replace(status, started=wall) if status.started is None else status

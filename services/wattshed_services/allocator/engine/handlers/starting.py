@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from wattshed_services.allocator.engine.handlers import booking, making_room, views
+from wattshed_services.allocator.engine.handlers import booking, making_room, sizing, views
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.io import Wait
 from wattshed_services.allocator.engine.model.records import Changed
@@ -62,11 +62,8 @@ def _book(leader: LeaderState, entry: Entry, found: Found, is_behind: bool) -> b
     queue, workload, count = leader.queue, entry.workload, len(found.layouts)
     before, name, is_first = workload.status, workload.name, not workload.replicas
     added = booking.new_replicas(workload.uid, before.issued, entry.size.template.revision, found)
-    started = leader.wall if before.started is None else before.started
-    status = replace(
-        before, issued=before.issued + count, queued=before.queued - count, started=started
-    )
-    change = Changed(name, added, status=status)
+    status = replace(before, issued=before.issued + count, queued=before.queued - count)
+    change = Changed(name, added, status=sizing.running(status, leader.wall))
     if too_large := booking.too_large_with(leader, workload, change, is_move=False):
         entry.too_large = entry.why = too_large
         return False
