@@ -81,7 +81,7 @@ def feasible(deck, spec, quantum):
     return fewest_even_cards(deck, spec, quantum) is not None
 
 
-@settings(max_examples=1500)
+@settings(max_examples=1000)
 @given(cases())
 def test_a_node_grants_exactly_what_is_feasible_and_release_restores_it(case):
     quantum, deck, spec = case

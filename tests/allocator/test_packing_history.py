@@ -15,7 +15,9 @@ from wattshed_services.allocator.engine.scheduler.packing.history import History
 
 
 def hall():
-    return Cell(*(node(f"n{i}", 2 << i % 3, cpus=32 << i % 2) for i in range(24)))
+    cell = Cell(*(node(f"n{i}", 2 << i % 3, cpus=32 << i % 2) for i in range(24)))
+    cell.is_validated = False  # other tests do that, and here it would take most of the time
+    return cell
 
 
 def ask(randomness):
