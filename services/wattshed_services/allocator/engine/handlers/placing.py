@@ -53,7 +53,7 @@ def place(leader: LeaderState, spec: Workload, is_dry_run: bool = False) -> Slic
         return (yield from _wait(leader, spec, asker))
     if queue.line:
         yield from dispatch.catch_up(leader)
-    found = yield from waiting.find(leader, asker)
+    found = yield from waiting.find(leader, asker, is_dry_run=is_dry_run)
     booking.describe(leader, found)
     if not found.refusal:
         replicas = booking.new_replicas(leader.next_uid, 0, 0, found)

@@ -22,7 +22,9 @@ FORECAST_FOR_ONE = 32
 _CLAIMS_NAMED = 3
 
 
-def find(leader: LeaderState, asker: Asker, most_steps: int | None = None) -> Sliced[Found]:
+def find(
+    leader: LeaderState, asker: Asker, most_steps: int | None = None, is_dry_run: bool = False
+) -> Sliced[Found]:
     """Room for a start now, within its quota and out of the way of what the line was promised."""
     queue, state = leader.queue, leader.state
     state.index.sync(leader.wall)
@@ -35,7 +37,7 @@ def find(leader: LeaderState, asker: Asker, most_steps: int | None = None) -> Sl
         return queue.terms(asker, leader.wall, queue.binding(asker, leader.wall))
 
     known = queue.claims.found_before(asker.name, asker.size)
-    found = yield from state.scheduler.find(demand, leader.now, terms, known)
+    found = yield from state.scheduler.find(demand, leader.now, terms, known, is_dry_run)
     if found.refusal and (holdbacks := terms().holdbacks):
         free_of_them = Terms((), allowance, asker.ends(leader.wall))
         unclaimed = yield from state.scheduler.find(demand, leader.now, lambda: free_of_them)

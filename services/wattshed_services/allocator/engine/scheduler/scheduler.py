@@ -120,12 +120,14 @@ class Scheduler:
         now: float,
         terms: Callable[[], Terms] = lambda: NO_TERMS,
         known: Plan | None = None,
+        is_dry_run: bool = False,
     ) -> Sliced[Found]:
         """What it gives is valid as it returns, and must be committed before the next pause.
 
         While it pauses, other requests book what they like. So if any has, the replicas that were
         found are checked again, and those that have lost their room are looked for anew. So too
-        for a plan that is `known` from before.
+        for a plan that is `known` from before. A dry run books nothing, so it is checked again only
+        for a change of nodes, caps or holds.
         """
         index, steps = self._index, 0
         kept, layout = known or Plan([], index.layout)
@@ -137,7 +139,7 @@ class Scheduler:
             context = self._fresh_context(demand, now, terms())
             if kept:
                 kept = self._still_valid(context, kept, layout)
-            layout, version = index.layout, index.version
+            layout, holds, version = index.layout, index.holds, index.version
             search = self._search(context, demand)
             pauses = search.find(demand.replicas - len(kept), len(kept))
             try:
@@ -151,7 +153,8 @@ class Scheduler:
                 if found.refusal:
                     return found._replace(steps=steps)
             kept += search.layouts
-            if index.version == version:
+            is_near_enough = is_dry_run and index.layout == layout and index.holds is holds
+            if index.version == version or is_near_enough:
                 break
         return Found(kept, (), steps)
 
