@@ -28,6 +28,8 @@ _KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _ENDING = (*_KEYBOARD, signal.SIGTERM, signal.SIGHUP)
 _VISIBLE = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES")
 _PR_SET_PDEATHSIG = 1
+_DYING_SECONDS = 5
+"""A killed process still holds its cards for a moment, however short the grace was."""
 _RENEW_SECONDS = 2.0  # a renewal is also how we hear that we are asked to stop
 _RETRY_SECONDS = 0.2
 
@@ -230,13 +232,13 @@ class Launch:
                 self._family |= {child, *child.children(recursive=True)}
 
     async def _end_all(self, grace_seconds: float) -> None:
-        for number in (signal.SIGTERM, signal.SIGKILL):
+        for number, seconds in ((signal.SIGTERM, grace_seconds), (signal.SIGKILL, _DYING_SECONDS)):
             self._note_family()
             for process in self._family:
                 with contextlib.suppress(psutil.Error):
                     process.send_signal(number)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(grace_seconds):
+                async with asyncio.timeout(seconds):
                     while any(map(_alive, self._family)):  # noqa: ASYNC110 (not our children)
                         await asyncio.sleep(0.05)
 
