@@ -3,6 +3,7 @@
 import asyncio
 
 from tests.simulator.hall import NODES, SLICED, sliced_host
+from tests.support.audit import OVERSHOOT_WATTS
 from wattshed_services.allocator.work import Room
 
 
@@ -81,4 +82,6 @@ def _trouble_hosts(cell, rng, nodes):
         host.is_deaf = name == deaf
         for board in host.limits:
             use = rng.choice([150, 400, 700]) if name != overshooting else 800
-            host.draws[board] = lambda limit, use=use: min(use, limit + 20 * (use > 700))
+            host.draws[board] = lambda limit, use=use: min(
+                use, limit + OVERSHOOT_WATTS * (use > 700)
+            )

@@ -16,6 +16,7 @@ from wattshed_services.allocator.engine.model import records as r
 
 WATT = 6_000_000
 """Power is counted in whole parts of a watt, which halves and thirds of a milliwatt are too."""
+OVERSHOOT_WATTS = 20
 
 
 def exact(number):
@@ -38,7 +39,8 @@ def limit(cap_watts, margin):
 
 
 def _in_full(_, card):
-    return card.limit_watts
+    """A host reports draw above a limit itself, so that is no excess of a meter's."""
+    return card.limit_watts + OVERSHOOT_WATTS
 
 
 class Reading(NamedTuple):
