@@ -82,6 +82,5 @@ def _trouble_hosts(cell, rng, nodes):
         host.is_deaf = name == deaf
         for board in host.limits:
             use = rng.choice([150, 400, 700]) if name != overshooting else 800
-            host.draws[board] = lambda limit, use=use: min(
-                use, limit + OVERSHOOT_WATTS * (use > 700)
-            )
+            over = OVERSHOOT_WATTS * (name == overshooting)
+            host.draws[board] = lambda limit, use=use, over=over: min(use, limit + over)
