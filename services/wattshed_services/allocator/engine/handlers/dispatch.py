@@ -78,8 +78,7 @@ def _finish_round(leader: LeaderState) -> Sliced[None]:
 
 
 def _may_start(leader: LeaderState) -> bool:
-    is_closed = leader.state.epoch.paused or leader.surroundings.store_shortage
-    return not is_closed and liveness.startup_complete(leader)
+    return not leader.surroundings.store_shortage and liveness.may_act(leader)
 
 
 class _Round:

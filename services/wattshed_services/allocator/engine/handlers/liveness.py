@@ -28,6 +28,11 @@ def startup_complete(leader: LeaderState) -> bool:
     return True
 
 
+def may_act(leader: LeaderState) -> bool:
+    """Whether to start, stop or limit work unasked. A restored ledger may not know what runs."""
+    return not leader.state.epoch.paused and startup_complete(leader)
+
+
 def require_startup(leader: LeaderState) -> None:
     if not startup_complete(leader):
         raise Unavailable("the allocator is still hearing from its nodes; try again", "starting")

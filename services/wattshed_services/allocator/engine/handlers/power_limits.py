@@ -58,7 +58,7 @@ def has_work(leader: LeaderState) -> bool:
         return False
     control = leader.control
     is_due = control.round or control.urgent or control.has_news or leader.now >= control.round_at
-    return bool(control.hosts and is_due) and _may_steer(leader)
+    return bool(control.hosts and is_due) and liveness.may_act(leader)
 
 
 def advance(leader: LeaderState) -> None:
@@ -82,7 +82,7 @@ def advance(leader: LeaderState) -> None:
 def tick(leader: LeaderState) -> None:
     control, now = leader.control, leader.now
     making_room.tick(leader)
-    if not (control.hosts and _may_steer(leader)):
+    if not (control.hosts and liveness.may_act(leader)):
         return
     for node in list(control.unconfirmed):
         host = control.hosts[node]
@@ -96,11 +96,6 @@ def tick(leader: LeaderState) -> None:
             # A host ignores a revision that it has had, whether or not it carried that out.
             _send(leader, node, host.told, is_repeat=host.host_revision < host.revision)
     control.has_news |= bool(control.raising)
-
-
-def _may_steer(leader: LeaderState) -> bool:
-    """A ledger that was restored may not know which cards are busy."""
-    return not leader.state.epoch.paused and liveness.startup_complete(leader)
 
 
 def _outlook(leader: LeaderState) -> Outlook:

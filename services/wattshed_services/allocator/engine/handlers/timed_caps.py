@@ -21,9 +21,7 @@ _VICTIMS_SHOWN = 100
 
 def shed(leader: LeaderState) -> None:
     index, queue = leader.index, leader.queue
-    if not index.calendar.caps or leader.state.epoch.paused:
-        return
-    if not liveness.startup_complete(leader):
+    if not (index.calendar.caps and liveness.may_act(leader)):
         return
     being_met = sorted(index.calendar.caps_being_met(), key=lambda window: window.start)
     as_of, leaving = leader.shed_as_of, leader.leaving

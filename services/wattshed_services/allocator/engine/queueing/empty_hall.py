@@ -1,9 +1,6 @@
 """The hall with nothing booked and nothing measured, to tell what could never fit."""
 
-from collections.abc import Collection, Sequence
-
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
-from wattshed_services.allocator.engine.index.domains import Domain
 from wattshed_services.allocator.engine.index.transaction import Transaction
 from wattshed_services.allocator.engine.model.meters import Meters
 from wattshed_services.allocator.engine.model.nodes import Node
@@ -11,7 +8,7 @@ from wattshed_services.allocator.engine.model.slices import Sliced, patiently
 from wattshed_services.allocator.engine.queueing.sizes import Size
 from wattshed_services.allocator.engine.scheduler.explain import Records
 from wattshed_services.allocator.engine.scheduler.packing import Packing
-from wattshed_services.allocator.engine.scheduler.scheduler import Demand, Scheduler, Terms
+from wattshed_services.allocator.engine.scheduler.scheduler import Demand, Scheduler
 from wattshed_services.store.facility import FacilityState
 
 _COPIED_BETWEEN_PAUSES = 20
@@ -31,24 +28,20 @@ class EmptyHall:
         self._layout = -1
         self._refusals: dict[Size, Records] = {}
 
-    def refusal(self, size: Size, closed: Collection[Domain] = ()) -> Sliced[Records]:
-        """Why it would not fit, with the live domains of `closed` held. Nothing if it may."""
-        if self._layout == self._live.layout and not closed and size in self._refusals:
+    def refusal(self, size: Size) -> Sliced[Records]:
+        """Why it would not fit. Nothing if it may."""
+        if self._layout == self._live.layout and size in self._refusals:
             return self._refusals[size]
-        names = [domain.name for domain in closed]
-        return (yield from patiently(lambda: self._search(size, names), lambda: self._live.layout))
+        return (yield from patiently(lambda: self._search(size), lambda: self._live.layout))
 
-    def _search(self, size: Size, closed: Sequence[str]) -> Sliced[Records]:
+    def _search(self, size: Size) -> Sliced[Records]:
         if self._layout != self._live.layout:
             yield from self._follow()
-        held = list(filter(None, map(self._index.domains.by_name.get, closed)))
-        transaction, terms = Transaction(self._index), Terms(also_held=held)
-        found = yield from self._scheduler.find_on(
-            transaction, Demand(*size, most_steps=_MOST_STEPS), 0, terms
-        )
+        demand = Demand(*size, most_steps=_MOST_STEPS)
+        found = yield from self._scheduler.find_on(Transaction(self._index), demand, 0)
         gave_up = any(record.kind == "search_limit" for record in found.refusal)
         refusal = () if gave_up else found.refusal
-        if not closed and len(self._refusals) < _SIZES_KEPT:
+        if len(self._refusals) < _SIZES_KEPT:
             self._refusals[size] = refusal
         return refusal
 

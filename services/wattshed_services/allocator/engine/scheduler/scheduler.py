@@ -20,7 +20,6 @@ from wattshed_services.allocator.engine.model.quotas import Allowance
 from wattshed_services.allocator.engine.model.records import Allocation, Template
 from wattshed_services.allocator.engine.model.slices import Sliced
 from wattshed_services.allocator.engine.scheduler import one_shard
-from wattshed_services.allocator.engine.scheduler.explain import Records, explain
 from wattshed_services.allocator.engine.scheduler.filtering import GroupFilter
 from wattshed_services.allocator.engine.scheduler.packing import Packing
 from wattshed_services.allocator.engine.scheduler.replica_layout import Budget, ReplicaLayout
@@ -169,12 +168,6 @@ class Scheduler:
             )
             usable |= (filtering.eligibility() == FITS) & has_cards
         return usable
-
-    def passed_over(self, template: Template, now: float, terms: Terms) -> tuple[Records, int]:
-        """Why a first shard would pass over nodes, and how many it would not."""
-        context = self._fresh_context(Demand(template), now, terms)
-        replica = ReplicaLayout(context, self._caches, Budget())
-        return explain(replica.first_filter, replica.filter())
 
     def validate(self) -> None:
         """Raise if a cache that was kept current differs from one that is made afresh."""
