@@ -176,6 +176,13 @@ class Client:
         query = m.WorkloadListing(owner=owner, while_paused=while_paused)
         return await self._all(subjects.WORKLOADS, query)
 
+    async def workload_page(self, query: m.WorkloadListing | Fields) -> m.Page[m.Decision]:
+        """One page of the workloads, for a display that shows no more."""
+        return await self._call(subjects.WORKLOADS, as_message(query, m.WorkloadListing))
+
+    async def queue_page(self, query: m.QueueListing | Fields) -> m.Page[m.Decision]:
+        return await self._call(subjects.QUEUE, as_message(query, m.QueueListing))
+
     async def queue(self, team: str | None = None) -> list[m.Decision]:
         """The workloads that wait, first in line first."""
         listed = await self._all(subjects.QUEUE, m.QueueListing(team=team))
@@ -215,6 +222,9 @@ class Client:
 
     async def nodes(self, domain: str | None = None) -> list[m.NodeStatus]:
         return await self._all(subjects.NODES, m.NodeListing(domain=domain))
+
+    async def node_page(self, query: m.NodeListing | Fields) -> m.Page[m.NodeStatus]:
+        return await self._call(subjects.NODES, as_message(query, m.NodeListing))
 
     async def remove_node(self, node: str, *, force: bool = False) -> m.Removed:
         return await self._call(subjects.REMOVE_NODE, m.NodeRef(node, force))
