@@ -1,35 +1,5 @@
-"""Words on a command line that need reading: `key=value` pairs, and times."""
+"""Words on a command line that need reading. The console's forms read them the same way."""
 
-import contextlib
-from collections.abc import Iterable
-from datetime import datetime, timedelta
+from wattshed_services.files.words import read_pairs, read_time
 
-from wattshed.errors import InvalidRequest
-from wattshed.units import parse_seconds
-
-
-def read_pairs(words: Iterable[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for word in words:
-        key, equals, value = word.partition("=")
-        if not equals or not key.strip():
-            raise InvalidRequest(f"cannot read {word[:60]!r}; write key=value, as in rack=r1")
-        if pairs.setdefault(key, value) != value:
-            raise InvalidRequest(f"{key} is given twice; keep one")
-    return pairs
-
-
-def read_time(option: str, text: str, since: datetime) -> datetime:
-    """An ISO time, which is local unless it has a zone, or a duration counted from `since`."""
-    text = text.strip()
-    with contextlib.suppress(ValueError, OverflowError):
-        time = datetime.fromisoformat(text.upper())
-        return time if time.tzinfo else time.astimezone()
-    # A bare number is refused: it is as likely to be an hour or a year as seconds.
-    if text[-1:].isalpha():
-        with contextlib.suppress(InvalidRequest, OverflowError):
-            return since + timedelta(seconds=parse_seconds(text))
-    raise InvalidRequest(
-        f"{option}: cannot read {text[:60]!r}; write a time, as in 2030-01-31T22:00Z, "
-        "or a duration, as in 2h30m"
-    )
+__all__ = ["read_pairs", "read_time"]

@@ -74,7 +74,8 @@ def _limit_rows(node: NodeStatus) -> Iterator[list[Cell]]:
 
 
 def _row(node: NodeStatus) -> list[Cell]:
-    free = sum(parse_milli(card.free) for card in node.gpus if card.healthy)
+    usable = node.gpus if node.state == "ready" else ()
+    free = sum(parse_milli(card.free) for card in usable if card.healthy)
     shares = sum(parse_milli(card.shares) for card in node.gpus)
     return [
         node.name,

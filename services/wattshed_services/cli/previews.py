@@ -1,6 +1,6 @@
 """Prints what a hold, a feed outage or a timed cap would do."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from wattshed.messages import CapPreview, FeedLoad, Hold, HoldPreview
 from wattshed.units import counted, format_watts
@@ -25,6 +25,9 @@ def print_preview(preview: HoldPreview, hold: Hold) -> None:
     )
     if preview.drain:
         print_moves(preview.drain, _FIRST_STEP)
+    if preview.drain and preview.drain.stranded:
+        stranded = counted(preview.drain.stranded, "replica")
+        say(Styled(f"{stranded} would stop with nowhere to go (break_first)", "bad"))
     if preview.feeds:
         _print_feeds(preview.feeds)
 
@@ -56,7 +59,8 @@ def print_cap_preview(preview: CapPreview) -> None:
         outcome = Styled(f"would be missed by {format_watts(preview.over_watts)}", "bad")
     limit = format_watts(preview.limit_watts)
     say(Styled(preview.domain, "strong"), f": a limit of {limit} ", outcome)
-    print_table(("STEP", "MAY DRAW"), _steps(preview), right=("MAY DRAW",), indent=2)
+    steps = ((step, format_watts(watts)) for step, watts in preview.steps())
+    print_table(("STEP", "MAY DRAW"), steps, right=("MAY DRAW",), indent=2)
     if preview.victims:
         say()
         rows = ((v.workload, v.replica, v.priority, format_watts(v.watts)) for v in preview.victims)
@@ -64,19 +68,3 @@ def print_cap_preview(preview: CapPreview) -> None:
         print_table(("WOULD STOP", "REPLICA", *figures), rows, right=figures, indent=2)
     if preview.more_victims:
         say(f"  and {preview.more_victims:,} more")
-
-
-def _steps(preview: CapPreview) -> Iterator[tuple[str, str]]:
-    """Only the steps that change something."""
-    stopped = counted(len(preview.victims) + preview.more_victims, "preemptible replica")
-    steps = {
-        "lower power limits, at most to the floors": preview.floor_watts,
-        f"ask {stopped} to stop": preview.shed_watts,
-        "lower power limits toward the cards' minimum": preview.minimum_watts,
-    }
-    before = preview.now_watts
-    yield "as it runs now", format_watts(before)
-    for step, watts in steps.items():
-        if watts < before:
-            yield step, format_watts(watts)
-            before = watts

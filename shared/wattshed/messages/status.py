@@ -1,28 +1,55 @@
 """Listings: what the allocator knows of nodes, domains and meters."""
 
+from collections.abc import Iterator
 from typing import Generic, Literal, TypeVar
 
 from wattshed import limits
+from wattshed.errors import InvalidRequest
 from wattshed.messages._base import Report, Request, check_given, check_range, checked
 from wattshed.messages.decisions import Rejection
 from wattshed.messages.facility import HoldStatus
-from wattshed.names import check_name, clean_domain
+from wattshed.names import check_name, check_text, clean_domain
+from wattshed.units import counted
 
 Item = TypeVar("Item")
 
 
-class Listing(Request):
-    """Asks for one page: the first, or the one `after` the last page's `next`."""
+_TERMS = 16
+
+
+class _Search(Request, kw_only=True):
+    """By keyword only, so that the fields of each listing keep their positions."""
+
+    terms: tuple[str, ...] = ()
+    offset: int | None = None
+
+
+class Listing(_Search):
+    """Asks for one page: the first, or the one `after` the last page's `next`.
+
+    With an `offset` it is a search, for a display: `limit` of the items that match all `terms`,
+    from that position in the order that people read. Its `next` is set only where those items do
+    not fit one message.
+    """
 
     after: str | None = None
     limit: int = limits.PAGE
 
     def __post_init__(self) -> None:
         check_range("limit", self.limit, 1, limits.PAGE)
+        check_range("offset", self.offset or 0, 0, 2**53)
+        check_range("the number of terms", len(self.terms), 0, _TERMS)
+        for term in self.terms:
+            checked("terms", check_text, term)
+        if self.terms and self.offset is None:
+            raise InvalidRequest("terms: are for a search; give offset as well, as in offset: 0")
 
 
 class WorkloadListing(Listing):
-    """A paused cell lists only `while_paused`, so that no controller acts on what may be old."""
+    """A paused cell lists only `while_paused`, so that no controller acts on what may be old.
+
+    A search gives `partial` decisions, each with only its first replicas and their first shards.
+    """
 
     owner: str | None = None
     while_paused: bool = False
@@ -52,11 +79,19 @@ class NodeListing(Listing):
 
 
 class Page(Report, Generic[Item]):
-    """`next` is null on the last page."""
+    """`next` is null on the last page.
+
+    A search matched `total` of the `known` items, and these are from `offset` on. Past the end, it
+    gives the last page. `counts` are sums over all that are known.
+    """
 
     items: tuple[Item, ...]
     next: str | None = None
     warnings: tuple[str, ...] = ()
+    offset: int | None = None
+    total: int | None = None
+    known: int | None = None
+    counts: dict[str, float] | None = None
 
 
 class NodeRef(Request):
@@ -91,8 +126,9 @@ class Removed(Report):
 
 
 class CardStatus(Report):
-    """`shares` and `free` are decimal strings.
+    """`shares`, `free` and `used` are decimal strings, as is the share of each of its `tenants`.
 
+    `used` is what its agent says is taken outside Wattshed.
     A controlled card has the highest `limit_watts` that may be in force, the domain whose cap it
     is `limited_by`, and the `watts` that it last drew.
     """
@@ -111,12 +147,25 @@ class CardStatus(Report):
     watts: float | None = None
     busy_watts: float = 0
     """What it counts as under a workload that declares nothing: its limit, or else its floor."""
+    name: str | None = None
+    used: str = "0"
+    tenants: dict[str, str] = {}
+    memory_bytes: int | None = None
+    full_limit_watts: float | None = None
+
+
+class Closure(Report):
+    """Why nodes take nothing: `held`, `power_cap`, `stale_reading` or `node_lost`, and where."""
+
+    reason: str
+    domain: str | None = None
 
 
 class NodeStatus(Report):
     """`unheard`: known from the ledger, but not heard from since the allocator started.
 
-    `labels` are those in force, and `held_by` the node's domains with a hold in force.
+    `labels` are those in force, `held_by` the node's domains with a hold in force, and
+    `holds_ahead` those with one to come. `drain` has its moves only in a listing of that one node.
     """
 
     name: str
@@ -134,6 +183,9 @@ class NodeStatus(Report):
     excess_watts: float
     held_by: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    holds_ahead: tuple[str, ...] = ()
+    closed_by: Closure | None = None
+    drain: "Drain | None" = None
 
 
 class Move(Report):
@@ -145,13 +197,22 @@ class Move(Report):
     to: tuple[str, ...] = ()
     rejections: tuple[Rejection, ...] = ()
 
+    @property
+    def is_stranded(self) -> bool:
+        """It stops under `break_first`, and the `rejections` say why it cannot start again."""
+        return self.state == "stopping" and bool(self.rejections)
+
 
 class Drain(Report):
-    """`remaining` replicas are in the domain; `moves` shows the first of them, blocked first."""
+    """`remaining` replicas are in the domain; `moves` shows the first of them, blocked first.
+
+    So many are `stranded`: they stop under `break_first`, and have no room elsewhere.
+    """
 
     state: Literal["draining", "blocked", "drained"]
     remaining: int
     moves: tuple[Move, ...] = ()
+    stranded: int = 0
 
 
 class FeedLoad(Report):
@@ -205,6 +266,21 @@ class CapPreview(Report):
     more_victims: int = 0
     warnings: tuple[str, ...] = ()
 
+    def steps(self) -> Iterator[tuple[str, float]]:
+        """The start, and each step that changes something, with the watts that may be drawn."""
+        stopped = counted(len(self.victims) + self.more_victims, "preemptible replica")
+        steps = {
+            "lower power limits, at most to the floors": self.floor_watts,
+            f"ask {stopped} to stop": self.shed_watts,
+            "lower power limits toward the cards' minimum": self.minimum_watts,
+        }
+        before = self.now_watts
+        yield "as it runs now", before
+        for step, watts in steps.items():
+            if watts < before:
+                yield step, watts
+                before = watts
+
 
 class DomainStatus(Report):
     """`counted_watts` is `planned_watts` (with `other_watts`) plus the measured `excess_watts`.
@@ -214,6 +290,9 @@ class DomainStatus(Report):
 
     Controlled cards are planned at their floors, and their limits allow `steered_watts` more.
     `cap_watts` is the lowest cap that is being met, and `over_watts` what is still over its limit.
+
+    `closed_nodes` of its nodes take nothing now, and `closed_by` has the first few causes. Where a
+    cap above all its nodes leaves less than its own, it is `bound_by` that domain to `bound_watts`.
     """
 
     domain: str
@@ -237,6 +316,10 @@ class DomainStatus(Report):
     control: bool = False
     steered_watts: float = 0
     over_watts: float = 0
+    closed_nodes: int = 0
+    closed_by: tuple[Closure, ...] = ()
+    bound_by: str | None = None
+    bound_watts: float | None = None
 
 
 class FacilityStatus(Report):

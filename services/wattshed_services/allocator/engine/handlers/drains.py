@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+from msgspec.structs import replace
+
 from wattshed import messages as m
 from wattshed_services.allocator.engine.constraints.registry import rejections
 from wattshed_services.allocator.engine.handlers import liveness, rehearsal
@@ -26,6 +28,14 @@ _NODES_SHOWN = 8
 def progress(leader: LeaderState, domain: Domain) -> m.Drain:
     tenants = _tenants(leader.index.holds.drains[domain].nodes)
     return _drain([_move(leader, *pair) for pair in _replicas(leader, tenants)], len(tenants))
+
+
+def of_node(leader: LeaderState, node: Node, with_moves: bool) -> m.Drain | None:
+    if node not in leader.index.holds.draining:
+        return None
+    tenants = _tenants([node])
+    drain = _drain([_move(leader, *pair) for pair in _replicas(leader, tenants)], len(tenants))
+    return drain if with_moves else replace(drain, moves=())
 
 
 def preview(leader: LeaderState, hold: m.Hold) -> Sliced[m.HoldPreview]:
@@ -124,11 +134,14 @@ def _replicas(
 def _move(leader: LeaderState, workload: WorkloadState, replica: Replica) -> m.Move:
     name, head = workload.name, workload.by_index.head(replica.index) or replica
     to = () if head is replica else _nodes(head.allocations)
+    blocked = leader.blocked.get(name)
     if replica.state == "stopping":
-        return m.Move(name, replica.id, "stopping", to)
+        is_owed = head is replica and replica.index in workload.pending
+        why = rejections(blocked.of(replica.index)) if blocked and is_owed else ()
+        return m.Move(name, replica.id, "stopping", to, why)
     if head is not replica:
         return m.Move(name, replica.id, "replacing", to)
-    if blocked := leader.blocked.get(name):
+    if blocked:
         return m.Move(name, replica.id, "blocked", rejections=rejections(blocked.of(replica.index)))
     return m.Move(name, replica.id, "waiting")
 
@@ -138,8 +151,9 @@ def _nodes(allocations: Sequence[Allocation]) -> tuple[str, ...]:
 
 
 def _drain(moves: list[m.Move], remaining: int) -> m.Drain:
-    moves.sort(key=lambda move: move.state != "blocked")
+    moves.sort(key=lambda move: (move.state != "blocked", not move.is_stranded))
     if not remaining:
         return m.Drain("drained", 0)
+    stranded, shown = sum(move.is_stranded for move in moves), tuple(moves[:_MOVES_SHOWN])
     blocked = moves[0].state == "blocked"
-    return m.Drain("blocked" if blocked else "draining", remaining, tuple(moves[:_MOVES_SHOWN]))
+    return m.Drain("blocked" if blocked else "draining", remaining, shown, stranded)

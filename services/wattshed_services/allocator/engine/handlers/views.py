@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from itertools import islice
+
+from msgspec.structs import replace
 
 from wattshed import messages as m
 from wattshed.units import MILLI, format_milli, format_watts
@@ -21,6 +24,7 @@ REPLICAS_EXPLAINED = 32
 """Past these, a replica's own rejections are had by asking `explain` for it."""
 
 VICTIMS_NAMED = 100
+_BRIEF_ITEMS = 5
 _LAST_TIME = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 _ALONE = Draw(0, {})
 
@@ -46,7 +50,7 @@ def partial(
     state, by_index = leader.state, workload.by_index
     if by_index.degraded_as_of != state.health_version:
         by_index.degraded_as_of = state.health_version
-        by_index.degraded = {r.id for r in workload.replicas.values() if _is_degraded(state, r)}
+        by_index.degraded = {r.id for r in workload.replicas.values() if is_degraded(state, r)}
     replicas = [replica(state, workload, one, explained=False) for one in changed]
     view = _outline(leader, workload, replicas, None)
     view.ready, view.degraded = by_index.ready, len(by_index.degraded)
@@ -54,11 +58,21 @@ def partial(
     return view
 
 
+def brief(leader: LeaderState, workload: WorkloadState) -> m.Decision:
+    """A row's worth: the counts of all its replicas, and the first shards of the first few."""
+    first = islice(workload.replicas.values(), _BRIEF_ITEMS)
+    cut = [replace(one, allocations=one.allocations[:_BRIEF_ITEMS]) for one in first]
+    view = partial(leader, workload, cut, ())
+    if blocked := leader.blocked.get(workload.name):
+        view.blocked = rejections(blocked.of())
+    return view
+
+
 def note_health(state: State, workload: WorkloadState, changed: Iterable[Replica]) -> None:
     """Keep the count that `partial` gives true for replicas that were just stored."""
     degraded = workload.by_index.degraded
     for one in changed:
-        (degraded.add if _is_degraded(state, one) else degraded.discard)(one.id)
+        (degraded.add if is_degraded(state, one) else degraded.discard)(one.id)
 
 
 def refusal(
@@ -74,7 +88,7 @@ def replica(state: State, workload: WorkloadState, stored: Replica, explained: b
         stored.state,
         stored.replaces,
         tuple([_shard(state, one, groups[one.rank].name) for one in stored.allocations]),
-        _is_degraded(state, stored),
+        is_degraded(state, stored),
         rejections(stored.rejections) if explained else (),
         workload.is_outdated(stored),
         stored.preempted_by,
@@ -153,7 +167,7 @@ def _of_declaration(leader: LeaderState, allocations: Sequence[Allocation]) -> t
     return ()
 
 
-def _is_degraded(state: State, stored: Replica) -> bool:
+def is_degraded(state: State, stored: Replica) -> bool:
     for allocation in stored.allocations:
         node = state.nodes[allocation.node]
         if node.state == "lost":

@@ -1,11 +1,12 @@
 """Warnings of what silently defeats a cap or a hold, or is amiss on a node."""
 
 import string
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
 
-from wattshed.names import LOCATION
+from wattshed.names import LOCATION, domains_of
 from wattshed_services.allocator.engine.handlers import teams
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
@@ -14,6 +15,8 @@ from wattshed_services.allocator.engine.model.nodes import Node
 
 _OF_A_KIND = 10
 _NAMED = 4
+_CAPPED_FOR_EACH_UNCAPPED = 3
+"""Where a level has so many budgets for each domain without one, those look like slips."""
 _CHARACTERS = string.ascii_letters + string.digits + "-_."
 _LONGEST_COMPARED = 40
 
@@ -23,6 +26,7 @@ def of_facility(leader: LeaderState) -> tuple[str, ...]:
         _of_store(leader),
         _unmatched(leader),
         _unlocated(leader),
+        iter(leader.index.remember(_uncapped, _uncapped)),
         _straddling(leader),
         _silent(leader),
         _of_control(leader),
@@ -123,6 +127,40 @@ def _unlocated(leader: LeaderState) -> Iterator[str]:
 
 def _capped_levels(index: ClusterIndex) -> set[str]:
     return {domain.level for domain in index.power.caps}
+
+
+def _uncapped(index: ClusterIndex) -> list[str]:
+    """Domains with no budget that may be a capped one, mistyped."""
+    budgets = index.facility.settings.budgets
+    located = [d for d in index.domains.by_name.values() if d.level != "node" and d.nodes]
+    capped = Counter(domain.level for domain in located if domain.name in budgets)
+    levels = _capped_levels(index)
+    bare = [d for d in located if d.level in levels and d.name not in budgets]
+    uncapped = Counter(domain.level for domain in bare)
+
+    def left_by(node: Node, level: str) -> Iterator[str]:
+        """The capped domains that its agent names, and an operator's label has taken it out of."""
+        if level in index.facility.labels.get(node.name, ()):
+            within = {domain.name for domain in index.domains.of[node].domains}
+            for name in domains_of(node.name, node.inventory.labels):
+                if name.startswith(f"{level}:") and name in budgets and name not in within:
+                    yield name
+
+    def warnings() -> Iterator[str]:
+        for domain in sorted(bare, key=lambda domain: domain.name):
+            level = domain.level
+            if left := next((name for n in domain.nodes for name in left_by(n, level)), None):
+                unlike = f"its agent says {left}"
+            elif capped[level] >= _CAPPED_FOR_EACH_UNCAPPED * uncapped[level]:
+                unlike = f"most {level}s have one"
+            else:
+                continue
+            yield (
+                f"{domain.name} has no cap over {_some(sorted(n.name for n in domain.nodes))}, "
+                f"though {unlike}; check the label, or give it a budget"
+            )
+
+    return list(islice(warnings(), _OF_A_KIND + 1))
 
 
 def _straddling(leader: LeaderState) -> Iterator[str]:

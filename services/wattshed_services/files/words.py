@@ -1,0 +1,37 @@
+"""What people type on a command line or in a form: `key=value` pairs, and times."""
+
+import contextlib
+from collections.abc import Iterable
+from datetime import datetime, timedelta, tzinfo
+
+from wattshed.errors import InvalidRequest
+from wattshed.units import parse_seconds
+
+
+def read_pairs(words: Iterable[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals or not key.strip():
+            raise InvalidRequest(f"cannot read {word[:60]!r}; write key=value, as in rack=r1")
+        if pairs.setdefault(key, value) != value:
+            raise InvalidRequest(f"{key} is given twice; keep one")
+    return pairs
+
+
+def read_time(option: str, text: str, since: datetime, zone: tzinfo | None = None) -> datetime:
+    """An ISO time, or a duration from `since`. A time with no zone is in `zone`, or else local."""
+    text = text.strip()
+    with contextlib.suppress(ValueError, OverflowError):
+        time = datetime.fromisoformat(text.upper())
+        if time.tzinfo:
+            return time
+        return time.replace(tzinfo=zone) if zone else time.astimezone()
+    # A bare number is refused: it is as likely to be an hour or a year as seconds.
+    if text[-1:].isalpha():
+        with contextlib.suppress(InvalidRequest, OverflowError):
+            return since + timedelta(seconds=parse_seconds(text))
+    raise InvalidRequest(
+        f"{option}: cannot read {text[:60]!r}; write a time, as in 2030-01-31T22:00Z, "
+        "or a duration, as in 2h30m"
+    )
