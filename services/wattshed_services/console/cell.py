@@ -1,141 +1,157 @@
-"""The console's view of a cell: listings that every tab shares, and a way to send a request."""
+"""The console's view of a cell: feeds that every tab shares, and a way to send a request."""
 
 import asyncio
 import contextlib
-import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from typing import Generic, TypeVar
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable
+from typing import Any, TypeVar
 
-from wattshed import BusOptions, Client, Unavailable, WattshedError
-from wattshed_services.runtime.logs import get_logger
-from wattshed_services.runtime.tasks import stop
+import nats.errors
+from msgspec.structs import replace
 
-log = get_logger(__name__)
+from wattshed import BusOptions, Client, Unavailable, subjects
+from wattshed._transport import diagnosis
+from wattshed._transport.bus import Bus, Unanswered, encode
+from wattshed._transport.connection import Disconnected, NoAnswer
+from wattshed.messages import Listing, Page
+from wattshed.subjects import Route
+from wattshed_services.console.freshness import BUS, Feed
+from wattshed_services.console.metrics import Tally
+from wattshed_services.runtime.monitor import Monitor
 
-T = TypeVar("T")
+Message = TypeVar("Message")
+Reply = TypeVar("Reply")
 
-RECENT_DECISIONS = 100
-
-_FRESH_SECONDS = 2.0
-_REST_FACTOR = 10
-"""A listing is kept ten times as long as it took, so a large cell is asked less often."""
-_LONGEST_REST_SECONDS = 60.0
-_LISTING_TIMEOUT_SECONDS = 3.0
-_PATIENCE_SECONDS = 4.0
-_GLANCE_SECONDS = 0.5
+_KEPT_SECONDS = 1.0
+_FACILITY_KEPT_SECONDS = 3.0
+_LISTING_TIMEOUT_SECONDS = 4.0
 _REQUEST_TIMEOUT_SECONDS = 8.0
 _REQUESTS_AT_ONCE = 8
+_FEEDS_KEPT = 128
+_FETCHES_AT_ONCE = 64
 
 
-@dataclass(frozen=True)
-class Snapshot(Generic[T]):
-    """The last answer, if there has been one, and the `problem` that keeps it from being newer."""
-
-    value: T | None = None
-    taken: datetime | None = None
-    problem: str | None = None
-
-
-class SharedListing(Generic[T]):
-    """Fetched only while someone looks, and once for all who do."""
-
-    def __init__(
-        self, fetch: Callable[[], Awaitable[T]], clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        self._fetch = fetch
-        self._clock = clock
-        self._last: Snapshot[T] = Snapshot()
-        self._due = -math.inf
-        self._changes = 0
-        self._fetching: asyncio.Task[None] | None = None
-
-    async def get(self, *, patient: bool = True) -> Snapshot[T]:
-        """Once a fetch has failed, a page does not wait long for the next."""
-        if self._clock() < self._due:
-            return self._last
-        if self._fetching is None or self._fetching.done():
-            self._fetching = asyncio.create_task(self._refresh())
-        patience = _PATIENCE_SECONDS if patient and not self._last.problem else _GLANCE_SECONDS
-        done, _ = await asyncio.wait([self._fetching], timeout=patience)
-        if not done:
-            return replace(self._last, problem=self._last.problem or "its answer is slow to come")
-        done.pop().result()
-        return self._last
-
-    def expire(self) -> None:
-        self._due = -math.inf
-        self._changes += 1
-
-    async def close(self) -> None:
-        if self._fetching:
-            await stop(self._fetching)
-
-    async def _refresh(self) -> None:
-        started, changes = self._clock(), self._changes
-        try:
-            self._last = Snapshot(await self._fetch(), datetime.now(UTC))
-            rest = min(_REST_FACTOR * (self._clock() - started), _LONGEST_REST_SECONDS)
-        except WattshedError as error:
-            if not self._last.problem:
-                log.warning("no answer to a listing", cause=error.message)
-            self._last, rest = replace(self._last, problem=error.message), 0
-        if changes == self._changes:  # else this answer may be from before the change
-            self._due = self._clock() + max(rest, _FRESH_SECONDS)
+class Overloaded(Exception):
+    """The console has too much under way, and has asked nobody."""
 
 
 class Cell:
-    """Connects when it is first asked, so the console is up, and says so, while the bus is not."""
+    """Connects when it is first asked, so the console is up, and says so, while the bus is not.
+
+    `pulses` tell whether the parts that every page depends on answer at all.
+    """
 
     def __init__(self, options: BusOptions) -> None:
         self.name = options.prefix
-        self.facility = self._shared(Client.facility)
-        self.nodes = self._shared(Client.nodes)
-        self.meters = self._shared(Client.meters)
-        self.workloads = self._shared(lambda client: client.workloads(while_paused=True))
-        self.recent = self._shared(lambda client: client.recent(RECENT_DECISIONS))
-        self.pulse = self._shared(lambda client: client.recent(1))
+        self.tally = Tally()
+        self.monitor = Monitor()
+        self.monitor.service = self.tally
         self._options = options
-        self._reader: Client | None = None
-        self._connection = contextlib.AsyncExitStack()
-        self._connecting = asyncio.Lock()
+        self._connecting: asyncio.Task[Bus] | None = None
+        self._feeds: OrderedDict[tuple[str, bytes], Feed[Any]] = OrderedDict()
         self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self.pulses: dict[str, Feed[Any]] = {
+            BUS: Feed(BUS, self._ping, kept_seconds=0),
+            "allocator": self._new_feed(subjects.RECENT, Listing(limit=1)),
+            "facility": Feed("facility", self._hail_facility, _FACILITY_KEPT_SECONDS),
+        }
+
+    def feed(self, route: Route[Message, Reply], message: Message) -> Feed[Reply]:
+        key = route.path, encode(message)
+        if key not in self._feeds:
+            idle = [old for old, feed in self._feeds.items() if not feed.is_fetching]
+            if len(self._feeds) - len(idle) >= _FETCHES_AT_ONCE:
+                raise Overloaded
+            if len(self._feeds) >= _FEEDS_KEPT:
+                del self._feeds[idle[0]]
+            self._feeds[key] = self._new_feed(route, message)
+        self._feeds.move_to_end(key)
+        return self._feeds[key]
+
+    async def ask(self, route: Route[Message, Reply], message: Message) -> Reply:
+        """One attempt, shared with nobody. A search that outgrew a message is put together."""
+        reply = await self._ask_once(route, message)
+        if isinstance(message, Listing) and message.offset is not None:
+            while isinstance(reply, Page) and reply.next is not None:
+                rest: Any = await self._ask_once(route, replace(message, after=reply.next))
+                reply.items, reply.next = reply.items + rest.items, rest.next
+        return reply
 
     @contextlib.asynccontextmanager
     async def asking(self) -> AsyncIterator[Client]:
-        """A connection for one request, which a listing that fails beside it cannot close."""
+        """A client for one change or preview, which it retries."""
         if self._requests.locked():
-            raise Unavailable("the console has too many requests under way; try again")
-        async with self._requests, Client(self._options, timeout=_REQUEST_TIMEOUT_SECONDS) as one:
-            yield one
+            raise Overloaded
+        client = Client(self._options, timeout=_REQUEST_TIMEOUT_SECONDS)
+        async with self._requests, contextlib.AsyncExitStack() as stack:
+            await _connected(stack.enter_async_context(client))
+            yield client
 
     def expire(self) -> None:
         """After a change, so that the next page shows it."""
-        for listing in (self.facility, self.nodes, self.workloads, self.recent):
-            listing.expire()
+        for feed in (*self._feeds.values(), self.pulses["facility"]):
+            feed.expire()
 
     async def close(self) -> None:
-        every = (self.facility, self.nodes, self.meters, self.workloads, self.recent, self.pulse)
-        for listing in every:
-            await listing.close()
-        await self._connection.aclose()
+        for feed in (*self._feeds.values(), *self.pulses.values()):
+            await feed.close()
+        if self._connecting:
+            await asyncio.gather(self._connecting, return_exceptions=True)
+        if self.monitor.bus:
+            await self.monitor.bus.close()
 
-    def _shared(self, ask: Callable[[Client], Awaitable[T]]) -> SharedListing[T]:
-        async def fetch() -> T:
-            async with self._connecting:
-                if self._reader is None:
-                    await self._connection.aclose()
-                    client = Client(self._options, timeout=_LISTING_TIMEOUT_SECONDS)
-                    self._reader = await self._connection.enter_async_context(client)
-                reader = self._reader
-            try:
-                return await ask(reader)
-            except Unavailable:
-                # After a protocol error a connection stays closed, so the next fetch makes its own.
-                if self._reader is reader:
-                    self._reader = None
-                raise
+    def _new_feed(self, route: Route[Message, Reply], message: Message) -> Feed[Reply]:
+        return Feed(route.receiver, lambda: self.ask(route, message), _KEPT_SECONDS)
 
-        return SharedListing(fetch)
+    async def _ask_once(self, route: Route[Message, Reply], message: Message) -> Reply:
+        bus, began = await self._bus(), time.monotonic()
+        try:
+            return await bus.request(route, message, timeout=_LISTING_TIMEOUT_SECONDS)
+        except Unavailable as error:
+            raise await diagnosis.explain(bus, error) from None
+        finally:
+            self.tally.listings.add(time.monotonic() - began, route.path)
+
+    async def _ping(self) -> bool:
+        """A frozen server keeps its connections open, and every service would seem silent."""
+        bus = await self._bus()
+        with contextlib.suppress(OSError, nats.errors.Error):
+            if bus.nats.is_connected:
+                await bus.nats.flush(int(_LISTING_TIMEOUT_SECONDS))
+                return True
+        raise Disconnected(f"cannot reach the bus at {self._options.address}")
+
+    async def _hail_facility(self) -> bool:
+        """An export is the least that it answers. It has every budget, so it is left unread."""
+        bus, route = await self._bus(), subjects.EXPORT
+        try:
+            await bus.ask(route.subject(self.name), b"{}", None, _LISTING_TIMEOUT_SECONDS)
+        except NoAnswer as error:
+            raise Unanswered(error, route.receiver) from None
+        return True
+
+    async def _bus(self) -> Bus:
+        # After a protocol error a connection stays closed, so then another is made.
+        bus = self.monitor.bus
+        if bus and not bus.closed.is_set():
+            return bus
+        if self._connecting is None or self._connecting.done():
+            self._connecting = asyncio.create_task(self._connect())
+        return await asyncio.shield(self._connecting)
+
+    async def _connect(self) -> Bus:
+        if self.monitor.bus:
+            await self.monitor.bus.close()
+        bus = Bus(self._options, "console")
+        await _connected(bus.open(wait=False))
+        self.monitor.bus = bus
+        return bus
+
+
+async def _connected(opening: Awaitable[object]) -> None:
+    """Tells a failure to connect apart from a service's own `Unavailable`."""
+    try:
+        await opening
+    except Unavailable as error:
+        raise Disconnected(error.message) from None

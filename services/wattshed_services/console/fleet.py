@@ -1,15 +1,21 @@
-"""Nodes and workloads: what a row says of one, and which of them a filter keeps."""
+"""Nodes and workloads: what a row says of one."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 from wattshed import Decision, NodeStatus, Shard
 from wattshed.messages import CardStatus
-from wattshed.names import LOCATION, domains_of, in_natural_order
-from wattshed.units import parse_milli
-from wattshed_services.console.hall import Flag
-from wattshed_services.console.paging import matches
+from wattshed.units import format_bytes, format_watts, parse_milli
+from wattshed_services.console.hall import Flag, Tone, drain_flag
+from wattshed_services.files.words import word_span
+
+_ITEMS_NAMED = 6
+_UNITS: dict[str, Callable[[Any], str]] = {
+    **dict.fromkeys(("memory", "gpu_memory"), lambda amount: format_bytes(int(amount))),
+    **dict.fromkeys(("watts", "min_gpu_watts"), format_watts),
+    **dict.fromkeys(("lease", "time_limit"), word_span),
+}
 
 
 class Shares(NamedTuple):
@@ -40,37 +46,18 @@ def models_of(node: NodeStatus) -> str:
     return ", ".join(f"{count} \N{MULTIPLICATION SIGN} {kind}" for kind, count in kinds.items())
 
 
-def location_of(node: NodeStatus) -> dict[str, str]:
-    return {level: node.labels.get(level, "") for level in LOCATION}
-
-
 def node_flags(node: NodeStatus) -> list[Flag]:
     flags = [] if node.state == "ready" else [Flag(node.state, "bad")]
-    if node.held_by:
+    if node.drain:
+        flags.append(drain_flag(node.drain))
+    elif node.held_by:
         flags.append(Flag("held", "held"))
+    elif node.closed_by and node.closed_by.domain:
+        flags.append(Flag("closed", "held"))
     if node.warnings:
         flags.append(Flag("warning", "stale"))
-    return flags or [Flag("ready", "good")]
-
-
-NODE_STATES: dict[str, Callable[[NodeStatus], object]] = {
-    "open": lambda node: node.state == "ready" and not node.held_by,
-    "held": lambda node: node.held_by,
-    "lost or unheard": lambda node: node.state != "ready",
-    "with a warning": lambda node: node.warnings,
-    "in no rack": lambda node: "rack" not in node.labels,
-    "with a free card": lambda node: any(c.healthy and c.free == c.shares for c in node.gpus),
-}
-
-
-def find_nodes(nodes: Iterable[NodeStatus], query: str = "", state: str = "") -> list[NodeStatus]:
-    keep = NODE_STATES.get(state, lambda _: True)
-    found = (node for node in nodes if keep(node) and matches(query, _node_texts(node)))
-    return sorted(found, key=lambda node: in_natural_order(node.name))
-
-
-def in_domain(nodes: Iterable[NodeStatus], domain: str) -> list[NodeStatus]:
-    return [node for node in nodes if domain in domains_of(node.name, node.labels)]
+    flags = flags or [Flag("ready", "good")]
+    return flags + [Flag("hold to come", "plain")] * bool(node.holds_ahead)
 
 
 def shards_of(decision: Decision) -> list[Shard]:
@@ -82,13 +69,18 @@ def granted_milli(decision: Decision) -> int:
 
 
 def workload_flags(decision: Decision) -> list[Flag]:
-    states = Counter(replica.state for replica in decision.replicas)
-    flags = [
-        Flag(f"{count:,} {state}", "good" if state == "ready" else "plain")
-        for state, count in sorted(states.items())
-    ]
-    if degraded := sum(replica.degraded for replica in decision.replicas):
-        flags.append(Flag(f"{degraded:,} degraded", "bad"))
+    flags = []
+    if decision.uid is None:
+        flags.append(Flag("refused", "bad"))
+    elif decision.accepted:
+        tone: Tone = "good" if decision.ready >= decision.wanted > 0 else "plain"
+        flags.append(Flag(f"{decision.ready:,} of {decision.wanted:,} ready", tone))
+    if any(replica.state == "stopping" for replica in decision.replicas):
+        flags.append(Flag("stopping", "plain"))
+    if decision.degraded:
+        flags.append(Flag(f"{decision.degraded:,} degraded", "bad"))
+    if decision.blocked and not decision.waiting:
+        flags.append(Flag("move blocked", "bad"))
     if decision.waiting:
         flags.append(Flag(f"waiting, number {decision.waiting.position:,} in line", "plain"))
     if decision.preempted_by:
@@ -100,21 +92,26 @@ def workload_flags(decision: Decision) -> list[Flag]:
     return flags
 
 
-def find_workloads(workloads: Iterable[Decision], query: str, node: str) -> list[Decision]:
-    if node:
-        workloads = (w for w in workloads if any(shard.node == node for shard in shards_of(w)))
-    found = (workload for workload in workloads if matches(query, _workload_texts(workload)))
-    return sorted(found, key=lambda workload: in_natural_order(workload.workload))
+def asked_for(spec: Mapping[str, object]) -> list[tuple[str, str]]:
+    """A spec's keys and values, as a file would have them. A key that is just true has no value."""
+    return [
+        (key, _written(key, value))
+        for key, value in spec.items()
+        if key != "name" and (key, value) != ("replicas", 1)
+    ]
 
 
-def _node_texts(node: NodeStatus) -> Iterator[str]:
-    yield from domains_of(node.name, node.labels)
-    yield from (f"{key}={value}" for key, value in node.labels.items())
-    for card in node.gpus:
-        yield from (card.id, card.model, *card.workloads)
-
-
-def _workload_texts(decision: Decision) -> Iterator[str]:
-    yield from (decision.workload, decision.owner or "")
-    yield from (flag.text for flag in workload_flags(decision))
-    yield from (shard.node for shard in shards_of(decision))
+def _written(key: str, value: object) -> str:
+    match value:
+        case True:
+            return ""
+        case int() | float() if key in _UNITS:
+            return _UNITS[key](value)
+        case dict():
+            return " ".join(f"{k}={_written(k, v)}" for k, v in value.items())
+        case list() | tuple():
+            shown = ", ".join(_written(key, item) for item in value[:_ITEMS_NAMED])
+            return shown + (
+                f" and {len(value) - _ITEMS_NAMED:,} more" * (len(value) > _ITEMS_NAMED)
+            )
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -1,122 +1,44 @@
-"""What the forms send: changes, which need the token, and dry runs, which change nothing."""
+"""Receives the forms: changes, which need the token, and previews, which change nothing."""
 
-import re
-import secrets
-from collections.abc import Awaitable, Callable
-from datetime import UTC, datetime, timedelta
+from collections.abc import Awaitable, Callable, Collection
 from urllib.parse import parse_qsl
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from wattshed import Denied, Hold, InvalidRequest, Receipt, WattshedError, Workload
-from wattshed._input.strict import convert
-from wattshed.messages import HoldRef, Labels
-from wattshed.messages._base import checked
-from wattshed.names import LOCATION
-from wattshed.units import counted, parse_seconds
+from wattshed import Denied, InvalidRequest, WattshedError
+from wattshed_services.console import changes, fields
 from wattshed_services.console.access import Access
-from wattshed_services.console.cell import Cell
+from wattshed_services.console.cell import Cell, Overloaded
+from wattshed_services.console.freshness import Trouble
 from wattshed_services.console.rendering import render
+from wattshed_services.console.requests import Form, cap_in, hold_in, workload_in
 from wattshed_services.console.settings import TOKEN_VARIABLE
-from wattshed_services.runtime.logs import get_logger
-
-log = get_logger(__name__)
-
-Form = dict[str, str]
+from wattshed_services.console.visit import View
 
 _BODY_BYTES = 64 << 10
+_DIALOG_FIELDS = fields.OF_DIALOGS.values()
+_CAP_FIELDS = (*_DIALOG_FIELDS, fields.OF_DIALOGS["level"]._replace(key="percent"))
 
 
-async def _hold(cell: Cell, form: Form) -> Response:
-    hold = _hold_in(form)
+async def _preview(cell: Cell, form: Form) -> View:
+    hold = hold_in(form)
     async with cell.asking() as client:
-        receipt = await client.hold(hold)
-    kind = "drain" if hold.drain else "hold"
-    later = ", to start later" if hold.start else ""
-    return _receipt(f"Put a {kind} on {hold.domain}{later}", receipt)
+        return View("answers/preview.html", {"preview": await client.preview(hold), "hold": hold})
 
 
-async def _preview(cell: Cell, form: Form) -> Response:
-    hold = _hold_in(form)
+async def _plan(cell: Cell, form: Form) -> View:
+    cap = cap_in(form)
     async with cell.asking() as client:
-        return render("answers/preview.html", preview=await client.preview(hold))
+        return View("answers/plan.html", {"plan": await client.preview_cap(cap), "cap": cap})
 
 
-async def _release(cell: Cell, form: Form) -> Response:
-    ref = HoldRef(form.get("domain", ""), form.get("id") or None)
+async def _dry_run(cell: Cell, form: Form) -> View:
+    workload = workload_in(form)
     async with cell.asking() as client:
-        receipt = await client.lift(ref.domain, ref.id)
-    if not receipt.holds:
-        raise InvalidRequest(f"{ref.domain} has no {'such hold' if ref.id else 'hold of its own'}")
-    caps = sum(hold.is_cap for hold in receipt.holds)
-    if ref.id:
-        text = f"Released a {'timed cap' if caps else 'hold'} on {ref.domain}"
-    else:
-        lifted = f", and lifted {counted(caps, 'timed cap')}" if caps else ""
-        text = f"Released {ref.domain}{lifted}"
-    if any(hold.source == "file" for hold in receipt.holds):
-        text += "; applying the same file again brings its holds back"
-    return _receipt(text, receipt)
-
-
-async def _locate(cell: Cell, form: Form) -> Response:
-    # Only what was edited: the rest may be the agent's, or have changed since the form opened.
-    edited = {key: form[key] for key in LOCATION if key in form}
-    edited = {key: value for key, value in edited.items() if value != form.get(f"was_{key}")}
-    if not edited:
-        raise InvalidRequest("nothing was changed; edit a field first")
-    node = form.get("node", "")
-    labels = Labels({node: edited})
-    async with cell.asking() as client:
-        return _receipt(f"Set the {', '.join(edited)} of {node}", await client.label(labels.nodes))
-
-
-async def _dry_run(cell: Cell, form: Form) -> Response:
-    workload = _workload_in(form)
-    async with cell.asking() as client:
-        return render("answers/dry_run.html", decision=await client.place(workload, dry_run=True))
-
-
-def _hold_in(form: Form) -> Hold:
-    """Its times are durations, which mean the same in every time zone."""
-
-    def after(time: datetime, key: str) -> datetime | None:
-        if not form.get(key):
-            return None
-        return time + timedelta(seconds=checked(key, parse_seconds, form[key]))
-
-    now = datetime.now(UTC).replace(microsecond=0)
-    start = after(now, "starts_in")
-    return Hold(
-        domain=form.get("domain", ""),
-        reason=form.get("reason", ""),
-        drain=form.get("kind") == "drain",
-        who=form.get("who") or "console",
-        start=start,
-        end=after(start or now, "lasts"),
-    )
-
-
-def _workload_in(form: Form) -> Workload:
-    spec: dict[str, object] = {key: value for key, value in form.items() if value}
-    spec["name"] = f"dry-run-{secrets.token_hex(4)}"  # a placed workload's name would conflict
-    if models := form.get("gpu_models"):
-        spec["gpu_models"] = [model.strip() for model in models.split(",") if model.strip()]
-    if selector := form.get("selector"):
-        # A comma that no `key=` follows is part of a value, as in pdu=a,b.
-        pairs = [pair.partition("=") for pair in re.split(r",(?=[^,=]*=)", selector)]
-        if not all(key and equals for key, equals, _ in pairs):
-            raise InvalidRequest("selector: write key=value, with commas between several")
-        spec["selector"] = {key: value for key, _, value in pairs}
-    return convert(spec, Workload)
-
-
-def _receipt(text: str, receipt: Receipt) -> Response:
-    log.info("changed", change=text, revision=receipt.revision, confirmed=receipt.confirmed)
-    status = 200 if receipt.confirmed else 202
-    return render("answers/receipt.html", status, text=text, receipt=receipt)
+        decision = await client.place(workload, dry_run=True)
+    return View("answers/dry_run.html", {"decision": decision})
 
 
 async def _form_in(request: Request) -> Form:
@@ -126,50 +48,80 @@ async def _form_in(request: Request) -> Form:
         if len(body) > _BODY_BYTES:
             raise InvalidRequest(f"the form is over {_BODY_BYTES:,} bytes; shorten it")
     try:
-        fields = parse_qsl(body.decode(), keep_blank_values=True, errors="strict")
+        given = parse_qsl(body.decode(), keep_blank_values=True, errors="strict")
     except UnicodeError:
         raise InvalidRequest("the form is not UTF-8; send it from the console's page") from None
-    return {key: value.strip() for key, value in fields}
+    return Form([(key, value.strip()) for key, value in given])
 
 
-def _failure(text: str, status: int) -> Response:
-    return render("answers/failure.html", status, text=text)
+def _failure(text: str, status: int, field: str | None = None) -> View:
+    return View("answers/failure.html", {"text": text, "field": field}, status)
 
 
-def _without_token(access: Access) -> Response:
+def _without_token(access: Access) -> View:
     if not access.token:
         return _failure(f"This console is read-only: start it with {TOKEN_VARIABLE} set.", 403)
-    refusal = _failure("The token is missing or wrong, so nothing was changed.", 401)
-    refusal.headers["WWW-Authenticate"] = "Bearer"
-    return refusal
+    return _failure("The token is missing or wrong, so nothing was changed.", 401, "token")
 
 
-def _route(path: str, act: Callable[[Cell, Form], Awaitable[Response]], *, changes: bool) -> Route:
-    async def endpoint(request: Request) -> Response:
-        cell: Cell = request.app.state.cell
-        access: Access = request.app.state.access
-        if changes and not access.allows_changes(request.headers):
+def _respond(view: View) -> Response:
+    response = render(view.template, view.status, **view.values)
+    if view.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response
+
+
+def _route(
+    path: str,
+    act: Callable[[Cell, Form], Awaitable[View]],
+    labelled: Collection[fields.Field] = _DIALOG_FIELDS,
+    *,
+    is_change: bool,
+) -> Route:
+    async def answer(request: Request, cell: Cell, access: Access) -> View:
+        if is_change and not access.allows_changes(request.headers):
             return _without_token(access)
         try:
             return await act(cell, await _form_in(request))
         except ClientDisconnect:
-            return Response(status_code=400)
-        except (InvalidRequest, Denied) as error:
-            return _failure(error.message, 403 if isinstance(error, Denied) else 422)
+            return _failure("The form did not arrive whole.", 400)
+        except Overloaded:
+            return _failure("The console has too many requests under way; try again.", 503)
+        except Denied as error:
+            return _failure(error.message, 403)
+        except InvalidRequest as error:
+            text, field = fields.reworded(error.message, labelled)
+            return _failure(text, 422, field)
         except WattshedError as error:
-            doubt = " The change may still have been stored: look before you repeat it."
-            return _failure(f"No answer ({error.message}).{doubt if changes else ''}", 503)
+            trouble = Trouble.of(error, "facility" if is_change else "allocator")
+            doubt = " The change may still be stored, and sending it again makes no second one."
+            return _failure(f"{trouble.headline}{doubt * is_change} ({trouble.cause})", 503)
         finally:
-            if changes:
+            if is_change:
                 cell.expire()
+
+    async def endpoint(request: Request) -> Response:
+        cell: Cell = request.app.state.cell
+        view = await answer(request, cell, request.app.state.access)
+        cell.tally.forms[path, str(view.status)] += 1
+        return _respond(view)
 
     return Route(path, endpoint, methods=["POST"])
 
 
+async def _check_token(request: Request) -> Response:
+    access: Access = request.app.state.access
+    is_right = access.allows_changes(request.headers)
+    return Response(status_code=204) if is_right else _respond(_without_token(access))
+
+
 ROUTES = [
-    _route("/hold", _hold, changes=True),
-    _route("/release", _release, changes=True),
-    _route("/location", _locate, changes=True),
-    _route("/preview", _preview, changes=False),
-    _route("/dry-run", _dry_run, changes=False),
+    _route("/hold", changes.hold, is_change=True),
+    _route("/cap", changes.cap, _CAP_FIELDS, is_change=True),
+    _route("/release", changes.release, is_change=True),
+    _route("/location", changes.locate, is_change=True),
+    _route("/preview", _preview, is_change=False),
+    _route("/plan", _plan, _CAP_FIELDS, is_change=False),
+    _route("/dry-run", _dry_run, fields.OF_DRY_RUN, is_change=False),
+    Route("/token", _check_token, methods=["POST"]),
 ]

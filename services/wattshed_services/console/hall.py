@@ -1,23 +1,34 @@
 """Domains as the hall shows them: nested, each with a power bar and flags."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
 from wattshed import DomainStatus
-from wattshed.names import HIERARCHY, by_level_and_name, level_of
+from wattshed.messages import Drain, HoldStatus
+from wattshed.messages.status import Closure
+from wattshed.names import by_level_and_name, level_of
+from wattshed.units import format_watts
+
+Tone = Literal["bad", "held", "stale", "good", "plain"]
 
 _GROUPS = ("site", "room", "row")
 _ROOM_AT_THE_END = 1.04  # of a bar, so that its limit is never lost in its edge
+_CAUSES = {
+    "held": "{} is held",
+    "power_cap": "{} is over its limit",
+    "stale_reading": "{} has a stale meter",
+    "node_lost": "no heartbeat",
+}
 
 
 class Flag(NamedTuple):
     """`tone` picks its colour and its sign."""
 
     text: str
-    tone: Literal["bad", "held", "stale", "good", "plain"]
+    tone: Tone
 
 
 class Bar(NamedTuple):
@@ -39,12 +50,6 @@ class Place:
     @property
     def is_group(self) -> bool:
         return level_of(self.status.domain) in _GROUPS
-
-    def names(self) -> Iterator[str]:
-        """Its own, and those of all that is inside it."""
-        yield self.status.domain
-        for part in self.parts:
-            yield from part.names()
 
 
 def places_of(domains: Sequence[DomainStatus], top: str | None = None) -> list[Place]:
@@ -77,66 +82,62 @@ def _bar_of(domain: DomainStatus, uncapped_watts: float) -> Bar:
     return Bar(part(domain.planned_watts), part(domain.excess_watts), limit)
 
 
-def tiles_of(places: Sequence[Place]) -> Iterator[str]:
-    """The names of what is paged: racks, and whatever else holds no rack. In drawing order."""
-    for place in places:
-        if place.is_group and place.parts:
-            yield from tiles_of(place.parts)
-        else:
-            yield place.status.domain
-
-
-def only(places: Sequence[Place], tiles: Collection[str]) -> Iterator[Place]:
-    """These tiles, inside the groups that they belong to."""
-    for place in places:
-        if place.status.domain in tiles:
-            yield place
-        elif place.is_group and (parts := tuple(only(place.parts, tiles))):
-            yield replace(place, parts=parts)
+def bar_of(domain: DomainStatus) -> Bar:
+    return _bar_of(domain, 0)
 
 
 def flags_of(domain: DomainStatus) -> list[Flag]:
-    now = datetime.now(UTC)
+    begun = [hold for hold in domain.holds if is_in_force(hold)]
+    only_out = bool(begun) and all(hold.feed_out for hold in begun)
     flags = [Flag("over limit", "bad")] if domain.over else []
-    if domain.drain and domain.drain.state == "blocked":
-        flags.append(Flag("drain blocked", "bad"))
-    elif domain.drain:
-        flags.append(Flag(domain.drain.state, "held"))
-    elif domain.held:
+    if domain.drain:
+        flags.append(drain_flag(domain.drain))
+    elif domain.held and not only_out:
         flags.append(Flag("held", "held"))
-    elif any(not (hold.feed_out and hold.has_begun(now)) for hold in domain.holds):
-        flags.append(Flag("hold to come", "plain"))
-    if any(hold.feed_out and hold.has_begun(now) for hold in domain.holds):
+    elif is_shut(domain) and not (domain.over or only_out):
+        flags.append(Flag("closed", "held"))
+    if any(hold.feed_out for hold in begun):
         flags.append(Flag("feed out", "stale"))
-    if any(cap.has_begun(now) for cap in domain.timed_caps):
+    if any(map(is_in_force, domain.timed_caps)):
         flags.append(Flag("timed cap", "stale"))
-    elif domain.timed_caps:
-        flags.append(Flag("cap to come", "plain"))
     if domain.stale:
         flags.append(Flag("stale meter", "stale"))
+    if len(begun) < len(domain.holds):
+        flags.append(Flag("hold to come", "plain"))
+    if not all(map(is_in_force, domain.timed_caps)):
+        flags.append(Flag("cap to come", "plain"))
     return flags
 
 
-def needing_attention(domains: Sequence[DomainStatus]) -> list[DomainStatus]:
-    """Worst first, and only where a trouble starts: a held row, but not each of its racks."""
-    stale = _where_staleness_shows(domains)
-
-    def rank(domain: DomainStatus) -> int | None:
-        troubles = (
-            domain.over,
-            domain.drain is not None and domain.drain.state == "blocked",
-            domain.domain in stale,
-            bool(domain.holds or domain.timed_caps),
-        )
-        return troubles.index(True) if any(troubles) else None
-
-    troubled = (domain for domain in domains if rank(domain) is not None)
-    return sorted(troubled, key=lambda domain: (rank(domain), by_level_and_name(domain.domain)))
+def drain_flag(drain: Drain) -> Flag:
+    return Flag("drain blocked", "bad") if drain.state == "blocked" else Flag(drain.state, "held")
 
 
-def _where_staleness_shows(domains: Sequence[DomainStatus]) -> set[str]:
-    """One stale meter marks a node, its PDUs, and its rack, row and room. The rack will do."""
-    stale = {domain.domain: domain.parent for domain in domains if domain.stale}
-    nesting = {name for name in stale if level_of(name) in HIERARCHY}
-    innermost = nesting - {stale[name] for name in nesting}
-    return innermost | {name for name in stale.keys() - nesting if stale[name] not in stale}
+def is_shut(domain: DomainStatus) -> bool:
+    """Whether it takes nothing, however many watts it has to spare."""
+    return domain.closed_nodes == domain.nodes and bool(domain.nodes or domain.held)
+
+
+def cause_of(closure: Closure) -> str:
+    return _CAUSES.get(closure.reason, "{} takes nothing").format(closure.domain)
+
+
+def is_in_force(hold: HoldStatus) -> bool:
+    """A drain closes its nodes from its lead on."""
+    return hold.has_begun(datetime.now(UTC) + timedelta(seconds=hold.lead_seconds))
+
+
+def entries_of(domain: DomainStatus) -> list[HoldStatus]:
+    """Its holds and timed caps: those in force, and then those to come."""
+    every = (*domain.holds, *domain.timed_caps)
+    return sorted(every, key=lambda hold: (not is_in_force(hold), hold.start or hold.created))
+
+
+def kind_of(hold: HoldStatus) -> Flag:
+    if hold.percent is not None:
+        return Flag(f"cap at {hold.percent:g}%", "stale")
+    if hold.watts is not None:
+        return Flag(f"cap at {format_watts(hold.watts)}", "stale")
+    if hold.feed_out:
+        return Flag("feed out, drain" if hold.drain else "feed out", "bad")
+    return Flag("drain" if hold.drain else "hold", "held")

@@ -1,157 +1,143 @@
 """The pages. Each is whole HTML, which the script fetches again and patches in."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from datetime import datetime
-from typing import Any, TypeVar
+from asyncio import gather
+from datetime import UTC, datetime
+from typing import Any
 
-from starlette.requests import Request
-from starlette.responses import Response
-from starlette.routing import Route
-
-from wattshed_services.console import fleet, hall
-from wattshed_services.console.cell import Cell, SharedListing
-from wattshed_services.console.paging import page_of
-from wattshed_services.console.rendering import render
-
-T = TypeVar("T")
+from wattshed import InvalidRequest, subjects
+from wattshed.messages import DomainStatus, NodeListing, ReplicaRef
+from wattshed_services.console import fields, hall, timeline
+from wattshed_services.console.paging import Pager, offset_of, terms_in
+from wattshed_services.console.visit import ROWS, Show, View, Visit, route
 
 _TILES = 200
-_ROWS = 50
+_TROUBLES = 100
+_DECISIONS = 100
+
+_NODE_STATES = {
+    "open": "open",
+    "closed for any reason": "closed",
+    "held": "held",
+    "draining": "draining",
+    "with a blocked drain": "blocked",
+    "lost or unheard": "silent",
+    "with a warning": "warning",
+    "in no rack": "unracked",
+    "with a free card": "free",
+}
 
 
-class _NothingYet(Exception):
-    """A listing that the page needs has never been answered."""
+async def _hall(visit: Visit) -> View:
+    floor, troubled, nodes = await gather(
+        visit.search(subjects.DOMAINS, ["floor"], _TILES),
+        visit.search(subjects.DOMAINS, ["troubled"], _TROUBLES, None),
+        visit.search(subjects.NODES, (), 1, None),
+    )
+    places = hall.places_of(floor.items)
+    return View(
+        "hall.html", {"page": floor, "places": places, "troubled": troubled, "nodes": nodes}
+    )
 
 
-class Visit:
-    """One request for a page. It notes how old, and why, the oldest of what it reads is."""
+async def _domain(visit: Visit) -> View:
+    """A node is a domain too."""
+    try:
+        name = NodeListing(domain=visit.asked("name")).domain or ""
+    except InvalidRequest:
+        return _missing("domain or node", visit.asked("name"))
+    own, floor, nodes, meters, schedule = await gather(
+        visit.search(subjects.DOMAINS, [f"domain={name}"], 1, None),
+        visit.search(subjects.DOMAINS, ["floor", f"inside={name}"], _TILES),
+        visit.search(subjects.NODES, (), ROWS, None, domain=name),
+        visit.search(subjects.METERS, [f"within={name}"], ROWS, "meters"),
+        _schedule(visit, f"touching={name}"),
+    )
+    if not own.items:
+        return _missing("domain or node", name)
+    node = nodes.items[0] if nodes.items and name.startswith("node:") else None
+    values = {"name": name, "node": node, "nodes": nodes, "meters": meters, "page": floor}
+    places = hall.places_of(floor.items or own.items, name)
+    values |= {"domain": own.items[0], "places": places[0].parts if places else (), **schedule}
+    return View("node.html" if node else "domain.html", values)
 
-    def __init__(self, request: Request) -> None:
-        self.cell: Cell = request.app.state.cell
-        self.problem: str | None = None
-        self._request = request
-        self._taken: list[datetime] = []
 
-    def asked(self, parameter: str) -> str:
-        return self._request.query_params.get(parameter, "")
+async def _schedule(visit: Visit, *terms: str, paged_by: str = "holds") -> dict[str, Any]:
+    """What parts/calendar.html draws."""
+    scheduled: Pager[DomainStatus] = await visit.search(
+        subjects.DOMAINS, ["scheduled", *terms], ROWS, paged_by
+    )
+    return {"scheduled": scheduled, "axis": timeline.ahead(visit.asked("span"), datetime.now(UTC))}
 
-    async def read(self, listing: SharedListing[T]) -> T:
-        snapshot = await listing.get(patient=self.problem is None)
-        self.problem = self.problem or snapshot.problem
-        if snapshot.value is None or snapshot.taken is None:
-            self._taken.clear()
-            raise _NothingYet
-        self._taken.append(snapshot.taken)
-        return snapshot.value
 
-    def show(self, template: str, status: int = 200, **values: Any) -> Response:
-        return render(
-            template,
-            status,
-            path=self._request.url.path,
-            query=dict(self._request.query_params),
-            cell=self.cell.name,
-            read_only=not self._request.app.state.access.token,
-            problem=self.problem,
-            taken=min(self._taken, default=None),
-            **values,
+async def _calendar(visit: Visit) -> View:
+    return View("calendar.html", await _schedule(visit, paged_by="page"))
+
+
+async def _nodes(visit: Visit) -> View:
+    state = _NODE_STATES.get(visit.asked("state"))
+    terms = [f"state={state}"] * bool(state) + terms_in(visit.asked("q"))
+    page = await visit.search(subjects.NODES, terms, domain=visit.asked("domain") or None)
+    return View("nodes.html", {"page": page, "states": _NODE_STATES})
+
+
+async def _workloads(visit: Visit) -> View:
+    node = visit.asked("node")
+    terms = [f"node={node}"] * bool(node) + terms_in(visit.asked("q"))
+    page = await visit.search(subjects.WORKLOADS, terms, while_paused=True)
+    return View("workloads.html", {"page": page})
+
+
+async def _workload(visit: Visit) -> View:
+    name = visit.asked("name")
+    try:
+        ref = ReplicaRef(name)
+        decision, schedule = await gather(
+            visit.read(subjects.EXPLAIN, ref), _schedule(visit, f"workload={name}")
         )
+    except InvalidRequest:
+        return _missing("workload", name)
+    page = Pager.of(decision.replicas, offset_of(visit.asked("page"), ROWS), ROWS)
+    return View("workload.html", {"decision": decision, "page": page, **schedule})
 
 
-async def _hall(visit: Visit) -> Response:
-    facility, nodes = await visit.read(visit.cell.facility), await visit.read(visit.cell.nodes)
-    return visit.show(
-        "hall.html",
-        facility=facility,
-        nodes=nodes,
-        shares=fleet.shares_of(card for node in nodes for card in node.gpus),
-        attention=hall.needing_attention(facility.domains),
-        **_floor(visit, hall.places_of(facility.domains)),
-    )
+async def _line(visit: Visit) -> View:
+    page = await visit.search(subjects.QUEUE, terms_in(visit.asked("q")))
+    return View("line.html", {"page": page})
 
 
-async def _domain(visit: Visit) -> Response:
-    """A node is a domain too, though the facility lists it only once it has a cap or a hold."""
-    name = visit.asked("name")
-    facility = await visit.read(visit.cell.facility)
-    nodes = fleet.in_domain(await visit.read(visit.cell.nodes), name)
-    place = next(iter(hall.places_of(facility.domains, name)), None)
-    if place is None and not nodes:
-        return visit.show("missing.html", 404, what="domain or node", name=name)
-    node = nodes[0] if nodes and name.startswith("node:") else None
-    inside = {*(f"node:{n.name}" for n in nodes), *(place.names() if place else ())}
-    meters = [meter for meter in await visit.read(visit.cell.meters) if meter.domain in inside]
-    return visit.show(
-        "node.html" if node else "domain.html",
-        name=name,
-        place=place,
-        node=node,
-        nodes=fleet.find_nodes(nodes),
-        held_by=sorted({domain for node in nodes for domain in node.held_by} - {name}),
-        meters=sorted(meters, key=lambda meter: (not meter.stale, meter.domain != name)),
-        **_floor(visit, place.parts if place else ()),
-    )
+async def _teams(visit: Visit) -> View:
+    return View("teams.html", {"page": await visit.search(subjects.TEAMS)})
 
 
-def _floor(visit: Visit, places: Sequence[hall.Place]) -> dict[str, Any]:
-    page = page_of(list(hall.tiles_of(places)), visit.asked("page"), _TILES)
-    return {"page": page, "places": list(hall.only(places, set(page.items)))}
+async def _decisions(visit: Visit) -> View:
+    terms = ["kind=workload.refused"] * (visit.asked("only") == "refused")
+    page = await visit.search(subjects.RECENT, terms, _DECISIONS)
+    return View("decisions.html", {"page": page})
 
 
-async def _nodes(visit: Visit) -> Response:
-    every = await visit.read(visit.cell.nodes)
-    nodes = fleet.in_domain(every, visit.asked("domain")) if visit.asked("domain") else every
-    found = fleet.find_nodes(nodes, visit.asked("q"), visit.asked("state"))
-    page = page_of(found, visit.asked("page"), _ROWS)
-    return visit.show("nodes.html", page=page, known=len(every), states=fleet.NODE_STATES)
+async def _dry_run(visit: Visit) -> View:
+    await visit.follow(visit.cell.pulses["allocator"])
+    return View("dry_run.html", {"sections": fields.DRY_RUN})
 
 
-async def _workloads(visit: Visit) -> Response:
-    every = await visit.read(visit.cell.workloads)
-    found = fleet.find_workloads(every, visit.asked("q"), visit.asked("node"))
-    waiting = sum(bool(workload.waiting and not workload.replicas) for workload in found)
-    page = page_of(found, visit.asked("page"), _ROWS)
-    return visit.show("workloads.html", page=page, known=len(every), waiting=waiting)
+def _missing(what: str, name: str) -> View:
+    return View("missing.html", {"what": what, "name": name}, 404)
 
 
-async def _workload(visit: Visit) -> Response:
-    name = visit.asked("name")
-    placed = next((d for d in await visit.read(visit.cell.workloads) if d.workload == name), None)
-    if placed is None:
-        return visit.show("missing.html", 404, what="placed workload", name=name)
-    page = page_of(placed.replicas, visit.asked("page"), _ROWS)
-    return visit.show("workload.html", decision=placed, page=page)
-
-
-async def _decisions(visit: Visit) -> Response:
-    events = await visit.read(visit.cell.recent)
-    if visit.asked("only") == "refused":
-        events = [event for event in events if event.kind == "workload.refused"]
-    return visit.show("decisions.html", events=events)
-
-
-async def _dry_run(visit: Visit) -> Response:
-    await visit.read(visit.cell.pulse)
-    return visit.show("dry_run.html")
-
-
-def _route(path: str, page: Callable[[Visit], Awaitable[Response]]) -> Route:
-    async def endpoint(request: Request) -> Response:
-        visit = Visit(request)
-        try:
-            return await page(visit)
-        except _NothingYet:
-            return visit.show("waiting.html", 503)
-
-    return Route(path, endpoint)
-
-
-ROUTES = [
-    _route("/", _hall),
-    _route("/domain", _domain),
-    _route("/nodes", _nodes),
-    _route("/workloads", _workloads),
-    _route("/workload", _workload),
-    _route("/decisions", _decisions),
-    _route("/dry-run", _dry_run),
+_PAGES: list[tuple[str, str | None, Show]] = [
+    ("/", "Hall", _hall),
+    ("/domain", None, _domain),
+    ("/nodes", "Nodes", _nodes),
+    ("/calendar", "Calendar", _calendar),
+    ("/workloads", "Workloads", _workloads),
+    ("/workload", None, _workload),
+    ("/line", "Line", _line),
+    ("/teams", "Teams", _teams),
+    ("/decisions", "Decisions", _decisions),
+    ("/dry-run", "Dry run", _dry_run),
 ]
+"""Each page's path, its name in the menu if it is there, and what makes it."""
+
+_MENU = [(path, label) for path, label, _ in _PAGES if label]
+
+ROUTES = [route(path, show, menu=_MENU) for path, _, show in _PAGES]

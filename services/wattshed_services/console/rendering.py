@@ -9,7 +9,7 @@ import jinja2
 from starlette.responses import HTMLResponse
 
 from wattshed import names, units
-from wattshed_services.console import fleet, hall
+from wattshed_services.console import fields, fleet, hall, quotas, timeline
 
 
 def render(template: str, status: int = 200, **values: Any) -> HTMLResponse:
@@ -27,6 +27,10 @@ def _grouped_milli(milli: int) -> str:
     return f"{int(whole):,}{point}{part}"
 
 
+def _now() -> datetime:
+    return datetime.now(UTC)
+
+
 def _in_utc(time: datetime) -> str:
     return time.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
@@ -38,12 +42,20 @@ _TEMPLATES = jinja2.Environment(
     undefined=jinja2.StrictUndefined,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals.update(link=_link, HIERARCHY=names.HIERARCHY, LOCATION=names.LOCATION)
+_TEMPLATES.globals.update(
+    link=_link,
+    now=_now,
+    FIELDS=fields.OF_DIALOGS,
+    SPANS=timeline.SPANS,
+    HIERARCHY=names.HIERARCHY,
+    LOCATION=names.LOCATION,
+)
 _TEMPLATES.filters.update(
     watts=units.format_watts,
     bytes=units.format_bytes,
     seconds=units.format_seconds,
     milli=_grouped_milli,
+    amount=lambda amount: _grouped_milli(round(amount * units.MILLI)),
     number="{:,}".format,
     cores="{:g}".format,
     plural=units.counted,
@@ -51,11 +63,18 @@ _TEMPLATES.filters.update(
     level=names.level_of,
     pdus=names.pdus,
     domain_flags=hall.flags_of,
+    bar=hall.bar_of,
+    shut=hall.is_shut,
+    cause=hall.cause_of,
+    entries=hall.entries_of,
+    kind=hall.kind_of,
+    in_force=hall.is_in_force,
+    measures=quotas.measures_of,
+    asked=fleet.asked_for,
     node_flags=fleet.node_flags,
     workload_flags=fleet.workload_flags,
     shares=fleet.shares_of,
     models=fleet.models_of,
-    location=fleet.location_of,
     shards=fleet.shards_of,
     granted=fleet.granted_milli,
 )

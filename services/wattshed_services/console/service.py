@@ -1,5 +1,6 @@
 """The console as a web application, and as a process."""
 
+import asyncio
 import contextlib
 import signal
 import socket
@@ -15,12 +16,14 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from wattshed import BusOptions
-from wattshed_services.console import forms, pages
+from wattshed_services.console import dialogs, forms, pages
 from wattshed_services.console.access import Access, Guard
 from wattshed_services.console.cell import Cell
 from wattshed_services.console.settings import TOKEN_VARIABLE
-from wattshed_services.runtime import exporters, logs
+from wattshed_services.console.visit import Visit
+from wattshed_services.runtime import exporters, logs, metrics
 from wattshed_services.runtime.listening import url_of
+from wattshed_services.runtime.tasks import stop
 
 log = logs.get_logger(__name__)
 
@@ -63,21 +66,30 @@ def web_server(options: BusOptions, access: Access) -> uvicorn.Server:
 def _application(cell: Cell, access: Access) -> Starlette:
     @contextlib.asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
+        pushing = asyncio.create_task(exporters.push_metrics("console", cell.monitor.gather))
         yield
+        await stop(pushing)
         await cell.close()
 
     async def health(_: Request) -> Response:
         return PlainTextResponse("ok\n")
 
-    async def readiness(_: Request) -> Response:
-        problem = (await cell.pulse.get()).problem
-        return PlainTextResponse("not ready\n", 503) if problem else PlainTextResponse("ready\n")
+    async def readiness(request: Request) -> Response:
+        troubles = await Visit(request).pulses("allocator")
+        return PlainTextResponse("not ready\n", 503) if troubles else PlainTextResponse("ready\n")
+
+    async def scrape(request: Request) -> Response:
+        await Visit(request).pulses(*cell.pulses)
+        text = await metrics.exposition(await cell.monitor.gather())
+        return Response(text, media_type="text/plain; version=0.0.4")
 
     routes = [
         *pages.ROUTES,
+        *dialogs.ROUTES,
         *forms.ROUTES,
         Route("/healthz", health),
         Route("/readyz", readiness),
+        Route("/metrics", scrape),
         Mount("/static", StaticFiles(packages=[(__package__, "static")])),
     ]
     compress = Middleware(GZipMiddleware, compresslevel=4)

@@ -1,4 +1,4 @@
-"""What people type on a command line or in a form: `key=value` pairs, and times."""
+"""What people type on a command line or in a form: `key=value` pairs, times and spans."""
 
 import contextlib
 from collections.abc import Iterable
@@ -6,6 +6,8 @@ from datetime import datetime, timedelta, tzinfo
 
 from wattshed.errors import InvalidRequest
 from wattshed.units import parse_seconds
+
+_UNITS = ((86_400, "d"), (3_600, "h"), (60, "m"), (1, "s"))
 
 
 def read_pairs(words: Iterable[str]) -> dict[str, str]:
@@ -35,3 +37,14 @@ def read_time(option: str, text: str, since: datetime, zone: tzinfo | None = Non
         f"{option}: cannot read {text[:60]!r}; write a time, as in 2030-01-31T22:00Z, "
         "or a duration, as in 2h30m"
     )
+
+
+def word_span(seconds: float) -> str:
+    """Its two largest units, as a flag takes them: `45s`, `1h30m`, `2d`."""
+    left = max(0, round(seconds))
+    parts: list[str] = []
+    for size, unit in _UNITS:
+        count, left = divmod(left, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2]) or "0s"

@@ -19,7 +19,8 @@ class Term:
     def __init__(self, written: str) -> None:
         self.whole = written.casefold()
         key, equals, value = self.whole.partition("=")
-        self.key, self.value = (key, value) if equals else (None, key)
+        self.key = key if equals else None
+        self.value = value if equals else key
         core = self.value.strip("*")
         self.matches: Callable[[str], bool] = {
             (False, False): self.value.__eq__,
