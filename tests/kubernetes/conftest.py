@@ -132,10 +132,11 @@ async def kube(plane):
     kube = Kube(plane)
     kubelets = asyncio.create_task(kube.be_the_kubelets())
     yield kube
-    await stop(kubelets)
+    kube.is_done = True
+    await asyncio.wait([kubelets])
     await kube.clear()
     await kube.http.aclose()
-    assert kubelets.cancelled(), kubelets.exception()
+    kubelets.result()
 
 
 @pytest.fixture

@@ -42,7 +42,7 @@ class Kube:
 
     def __init__(self, plane):
         self.http = httpx.AsyncClient(**plane.client_options())
-        self.stops_pods = True
+        self.stops_pods, self.is_done = True, False
         self.racks, self.most_cards = {}, Counter()
 
     async def get(self, path, **query):
@@ -101,7 +101,8 @@ class Kube:
         return {event["involvedObject"]["name"]: event["message"] for event in listed["items"]}
 
     async def be_the_kubelets(self):
-        while True:
+        """Until `is_done`: httpx leaks a socket if it is cancelled in a TLS handshake."""
+        while not self.is_done:
             cards = Counter()
             for pod in await self.pods():
                 name, phase = pod["metadata"]["name"], pod["status"]["phase"]

@@ -110,7 +110,8 @@ class Api:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._http.aclose()
+        # A cancellation in the middle of closing would leave the other connections open.
+        await asyncio.shield(self._http.aclose())
 
     async def call(
         self, method: str, path: str, body: object = None, seconds: float = _CALL_SECONDS

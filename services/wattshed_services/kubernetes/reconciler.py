@@ -23,6 +23,7 @@ from wattshed_services.kubernetes.steps import Place, Recheck, Release, Step
 from wattshed_services.kubernetes.view import View
 from wattshed_services.kubernetes.waiting import Waiting
 from wattshed_services.runtime.logs import get_logger
+from wattshed_services.runtime.tasks import together
 
 log = get_logger(__name__)
 
@@ -83,7 +84,7 @@ class Reconciler:
             return
         granting = Granting(view)
         plans = [(name, self._plan(name, granting)) for name in names]
-        await asyncio.gather(*(self._take(name, step) for name, plan in plans for step in plan))
+        await together(self._take(name, step) for name, plan in plans for step in plan)
 
     def stand_by(self) -> None:
         """If it comes to lead, it will look at everything afresh."""
@@ -112,12 +113,10 @@ class Reconciler:
         )
         if self._warned != view.eligibility.version:
             self._warned = view.eligibility.version
-            await asyncio.gather(
-                *(
-                    self._notices.warn(node, "WattshedNode", warning)
-                    for node in nodes
-                    for warning in view.hall.warnings(node)
-                )
+            await together(
+                self._notices.warn(node, "WattshedNode", warning)
+                for node in nodes
+                for warning in view.hall.warnings(node)
             )
 
     async def _audit(self, names: Iterable[str]) -> None:
