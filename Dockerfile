@@ -12,7 +12,8 @@ RUN pip install --no-cache-dir -c constraints.txt hatchling \
 
 FROM base
 COPY --from=build /opt/wattshed /opt/wattshed
-RUN useradd --uid 10001 --user-group --create-home wattshed
+RUN useradd --uid 10001 --user-group --create-home wattshed \
+ && install -d -o wattshed -g wattshed /var/lib/wattshed
 ENV PATH=/opt/wattshed/bin:$PATH
 USER 10001:10001
 WORKDIR /home/wattshed

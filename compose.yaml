@@ -59,6 +59,12 @@ services:
     <<: *service
     command: [wattshed, serve, discovery, --cluster, /etc/wattshed/hall.yaml, --monitor, "0.0.0.0:9464"]
 
+  history:
+    <<: *service
+    command: [wattshed, serve, history, --data, /var/lib/wattshed, --monitor, "0.0.0.0:9464"]
+    volumes: ["history:/var/lib/wattshed"]
+    tmpfs: [/tmp]  # SQLite sorts there
+
   console:
     <<: *service
     command: [wattshed, serve, console, --listen, "0.0.0.0:8080"]
@@ -81,4 +87,5 @@ services:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:13133/status"]
 
 volumes:
+  history:
   jetstream:

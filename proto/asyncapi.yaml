@@ -344,6 +344,38 @@ channels:
     messages:
       Confirm:
         $ref: '#/components/messages/Confirm'
+  history_list:
+    address: '{prefix}.v1.history.list'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      HistoryQuery:
+        $ref: '#/components/messages/HistoryQuery'
+  history_explain:
+    address: '{prefix}.v1.history.explain'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      WorkloadRef:
+        $ref: '#/components/messages/WorkloadRef'
+  history_usage:
+    address: '{prefix}.v1.history.usage'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      UsageQuery:
+        $ref: '#/components/messages/UsageQuery'
+  history_power:
+    address: '{prefix}.v1.history.power'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      PowerQuery:
+        $ref: '#/components/messages/PowerQuery'
   cell_resume:
     address: '{prefix}.v1.cell.resume'
     parameters:
@@ -404,6 +436,12 @@ channels:
         $ref: '#/components/messages/CapPreview'
       DomainStatusPage:
         $ref: '#/components/messages/DomainStatusPage'
+      PastEventPage:
+        $ref: '#/components/messages/PastEventPage'
+      UsageRowPage:
+        $ref: '#/components/messages/UsageRowPage'
+      PowerHistory:
+        $ref: '#/components/messages/PowerHistory'
       Resumed:
         $ref: '#/components/messages/Resumed'
       ErrorReply:
@@ -893,6 +931,58 @@ operations:
       messages:
       - $ref: '#/channels/inbox/messages/Receipt'
       - $ref: '#/channels/inbox/messages/ErrorReply'
+  history_list:
+    action: receive
+    summary: Past events.
+    channel:
+      $ref: '#/channels/history_list'
+    tags:
+    - name: history
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/PastEventPage'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  history_explain:
+    action: receive
+    summary: A past decision.
+    channel:
+      $ref: '#/channels/history_explain'
+    tags:
+    - name: history
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Decision'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  history_usage:
+    action: receive
+    summary: Hours and energy.
+    channel:
+      $ref: '#/channels/history_usage'
+    tags:
+    - name: history
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/UsageRowPage'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  history_power:
+    action: receive
+    summary: Watts over time.
+    channel:
+      $ref: '#/channels/history_power'
+    tags:
+    - name: history
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/PowerHistory'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
   cell_resume:
     action: receive
     summary: End the pause after a restore.
@@ -945,11 +1035,13 @@ components:
     traced:
       headers:
         type: object
-        description: W3C Trace Context, which is optional.
+        description: 'All are optional: W3C Trace Context, and who asks, percent-encoded.'
         properties:
           traceparent:
             type: string
           tracestate:
+            type: string
+          wattshed-who:
             type: string
   messages:
     Workload:
@@ -1741,6 +1833,100 @@ components:
       examples:
       - payload:
           revision: 1
+    HistoryQuery:
+      name: HistoryQuery
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/HistoryQuery'
+      examples:
+      - payload:
+          since: '2030-05-01T00:00:00Z'
+          team: research
+          kinds:
+          - workload.released
+          - facility
+    PastEventPage:
+      name: PastEventPage
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/PastEventPage'
+      examples:
+      - payload:
+          items:
+          - kind: workload.released
+            time: '2030-05-01T11:02:00Z'
+            message: notebook is released
+            who: night shift
+            request: workload.release
+            asked:
+              name: notebook
+            workload: notebook
+            team: research
+            domains:
+            - node:n1
+    UsageQuery:
+      name: UsageQuery
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/UsageQuery'
+      examples:
+      - payload:
+          since: '2030-05-01T00:00:00Z'
+          by: domain
+          level: row
+    UsageRowPage:
+      name: UsageRowPage
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/UsageRowPage'
+      examples:
+      - payload:
+          items:
+          - team: research
+            load: work
+            gpu_hours: 192
+            kwh: 120
+            measured_kwh: 100
+            planned_kwh: 20
+          - team: (idle)
+            load: idle
+            gpu_hours: 0
+            kwh: 72
+            measured_kwh: 48
+            planned_kwh: 24
+    PowerQuery:
+      name: PowerQuery
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/PowerQuery'
+      examples:
+      - payload:
+          domain: rack:r1
+          since: '2030-05-01T00:00:00Z'
+          points: 24
+    PowerHistory:
+      name: PowerHistory
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/PowerHistory'
+      examples:
+      - payload:
+          domain: rack:r1
+          points:
+          - start: '2030-05-01T00:00:00Z'
+            end: '2030-05-01T01:00:00Z'
+            planned_watts: 11200
+            peak_planned_watts: 13200
+            measured_watts: 10400
+            peak_measured_watts: 12900
+            limit_watts: 13500
+            least_headroom_watts: 300
     Resume:
       name: Resume
       traits:
@@ -4764,6 +4950,352 @@ components:
           type: integer
       required:
       - revision
+    HistoryQuery:
+      title: HistoryQuery
+      description: 'The events from `since` up to `until` that meet every filter that is given.
+
+
+        A `domain` has the events of all that was within it. `search` is looked for in the message,
+
+        the workload, who asked and the trace id, whatever the case of its ASCII letters.'
+      type: object
+      properties:
+        after:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        limit:
+          type: integer
+          default: 1000
+        since:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        workload:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        domain:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        kinds:
+          type: array
+          items:
+            type: string
+          default: []
+        who:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        search:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        newest_first:
+          type: boolean
+          default: false
+      required: []
+      additionalProperties: false
+    PastEventPage:
+      title: PastEventPage
+      description: '`next` is null on the last page.'
+      type: object
+      properties:
+        items:
+          type: array
+          items:
+            $ref: '#/components/schemas/PastEvent'
+        next:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - items
+    PastEvent:
+      title: PastEvent
+      description: 'An event as it is kept. `who` is what the asker called itself, and is not verified.
+
+
+        `request` is the subject that was asked on, and `asked` its message, unless that was very
+
+        large. What Wattshed did by itself has none of the three. `domains` are those that a facility
+
+        change names, or the nodes on which a workload gained or lost cards.'
+      type: object
+      properties:
+        kind:
+          type: string
+        time:
+          type: string
+        message:
+          type: string
+        who:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        request:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        asked:
+          default: null
+        trace_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        workload:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        uid:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        user:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        domains:
+          type: array
+          items:
+            type: string
+          default: []
+        rejections:
+          type: array
+          items:
+            $ref: '#/components/schemas/Rejection'
+          default: []
+        changes:
+          type: array
+          items:
+            $ref: '#/components/schemas/Difference'
+          default: []
+      required:
+      - kind
+      - time
+      - message
+    UsageQuery:
+      title: UsageQuery
+      description: By `domain`, the rows are the domains of one `level`, so that nothing counts twice.
+      type: object
+      properties:
+        after:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        limit:
+          type: integer
+          default: 1000
+        since:
+          type: string
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        by:
+          enum:
+          - domain
+          - team
+          - user
+          - workload
+          default: team
+        level:
+          enum:
+          - node
+          - pdu
+          - rack
+          - room
+          - row
+          - site
+          default: rack
+      required:
+      - since
+      additionalProperties: false
+    UsageRowPage:
+      title: UsageRowPage
+      description: '`next` is null on the last page.'
+      type: object
+      properties:
+        items:
+          type: array
+          items:
+            $ref: '#/components/schemas/UsageRow'
+        next:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - items
+    UsageRow:
+      title: UsageRow
+      description: '`kwh` is the sum of `measured_kwh` and `planned_kwh`, and all rows add up to the hall''s.
+
+
+        Only what was asked `by` is named; a user''s or a workload''s row has its team too. The `load`
+
+        is placed `work`, nodes'' `idle` draw, or `other` load that Wattshed does not place. Those two
+
+        are named `(idle)` and `(other)`. A domain''s row has `all` three.'
+      type: object
+      properties:
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        user:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        workload:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        domain:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        load:
+          enum:
+          - all
+          - idle
+          - other
+          - work
+          default: work
+        gpu_hours:
+          type: number
+          default: 0
+        kwh:
+          type: number
+          default: 0
+        measured_kwh:
+          type: number
+          default: 0
+        planned_kwh:
+          type: number
+          default: 0
+      required: []
+    PowerQuery:
+      title: PowerQuery
+      description: A domain's watts over a period, in at most so many `points`.
+      type: object
+      properties:
+        domain:
+          type: string
+        since:
+          type: string
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        points:
+          type: integer
+          default: 300
+      required:
+      - domain
+      - since
+      additionalProperties: false
+    PowerHistory:
+      title: PowerHistory
+      description: No point covers a time at which no allocator led.
+      type: object
+      properties:
+        domain:
+          type: string
+        points:
+          type: array
+          items:
+            $ref: '#/components/schemas/PowerPoint'
+      required:
+      - domain
+      - points
+    PowerPoint:
+      title: PowerPoint
+      description: 'Means, peaks and the lowest limit from `start` to `end`.
+
+
+        `least_headroom_watts` is how near the counted watts came to the limit; below 0, they passed it.'
+      type: object
+      properties:
+        start:
+          type: string
+        end:
+          type: string
+        planned_watts:
+          type: number
+        peak_planned_watts:
+          type: number
+        measured_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        peak_measured_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        limit_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        least_headroom_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+      required:
+      - start
+      - end
+      - planned_watts
+      - peak_planned_watts
     Resume:
       title: Resume
       description: Ends the pause that follows `restore --paused` or `recover`.

@@ -233,6 +233,38 @@ Event:
   - {kind: meter.stale, time: "2030-05-01T09:32:00Z", epoch: 3, number: 42, domain: "node:n1", meter: push}
 EventPage:
   - {items: [*event]}
+HistoryQuery:
+  - {since: "2030-05-01T00:00:00Z", team: research, kinds: [workload.released, facility]}
+PastEventPage:
+  - items:
+      - kind: workload.released
+        time: "2030-05-01T11:02:00Z"
+        message: notebook is released
+        who: night shift
+        request: workload.release
+        asked: {name: notebook}
+        workload: notebook
+        team: research
+        domains: ["node:n1"]
+UsageQuery:
+  - {since: "2030-05-01T00:00:00Z", by: domain, level: row}
+UsageRowPage:
+  - items:
+      - {team: research, load: work, gpu_hours: 192, kwh: 120, measured_kwh: 100, planned_kwh: 20}
+      - {team: (idle), load: idle, gpu_hours: 0, kwh: 72, measured_kwh: 48, planned_kwh: 24}
+PowerQuery:
+  - {domain: "rack:r1", since: "2030-05-01T00:00:00Z", points: 24}
+PowerHistory:
+  - domain: "rack:r1"
+    points:
+      - start: "2030-05-01T00:00:00Z"
+        end: "2030-05-01T01:00:00Z"
+        planned_watts: 11200
+        peak_planned_watts: 13200
+        measured_watts: 10400
+        peak_measured_watts: 12900
+        limit_watts: 13500
+        least_headroom_watts: 300
 Diagnose:
   - {service: allocator}
 Resume:

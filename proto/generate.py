@@ -11,6 +11,7 @@ import msgspec
 import yaml
 
 from wattshed import subjects
+from wattshed._transport.who import HEADER as WHO
 from wattshed.messages import ErrorReply, Workload
 from wattshed.subjects import NO_REPLY, ROUTES, Route
 from wattshed_services.files.cluster import Cluster
@@ -40,8 +41,8 @@ PARAMETERS = {
 TRACED = {
     "headers": {
         "type": "object",
-        "description": "W3C Trace Context, which is optional.",
-        "properties": {"traceparent": {"type": "string"}, "tracestate": {"type": "string"}},
+        "description": "All are optional: W3C Trace Context, and who asks, percent-encoded.",
+        "properties": {name: {"type": "string"} for name in ("traceparent", "tracestate", WHO)},
     }
 }
 

@@ -7,62 +7,47 @@ from collections import OrderedDict
 from collections.abc import (
     AsyncGenerator,
     AsyncIterator,
-    Awaitable,
-    Callable,
     Iterable,
     Mapping,
     Sequence,
 )
-from typing import Any, Self, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import asdict, replace
 
 from wattshed import _starts, _watch, subjects
 from wattshed import messages as m
+from wattshed._calls import ATTEMPT_SECONDS, Fields
+from wattshed._history import HistoryCalls
 from wattshed._input.arguments import as_adoption, as_message, name_and_uid
-from wattshed._transport import diagnosis
-from wattshed._transport.bus import Bus, Delivery
-from wattshed._transport.jitter import jittered
+from wattshed._transport.bus import Delivery
 from wattshed.errors import InvalidRequest, Unavailable
 from wattshed.options import BusOptions
 from wattshed.subjects import Route
 
-Message = TypeVar("Message")
-Reply = TypeVar("Reply")
-Query = TypeVar("Query", bound=m.Listing)
 Ref = TypeVar("Ref", bound=m.ReplicaRef)
 
-Fields = Mapping[str, Any]
-"""A message as a plain dict, with the keys of its JSON."""
 Placed = str | m.Decision | Fields
 """A workload by its name, or by a decision, which also pins its uid."""
 
-_ATTEMPT_SECONDS = 2.5
 _REMEMBERED_UIDS = 100_000
 _LABELLED_AT_ONCE = 500
 _UNREAD_EVENTS = 10_000
 
 
-class Client:
+class Client(HistoryCalls):
     """Use as `async with Client() as client`. A refusal is a `Decision`; errors are raised.
 
     Each call retries for up to `timeout` seconds and then raises `Unavailable`. Retries are safe:
     `place` carries a request id, and later calls carry the uid that it returned. Any message can
-    be given as a plain dict.
+    be given as a plain dict. The history keeps `who` with each change that the client asks for.
     """
 
-    def __init__(self, nats: str | BusOptions | None = None, *, timeout: float = 10) -> None:
-        options = BusOptions(nats=nats) if isinstance(nats, str) else nats or BusOptions()
-        self._bus = Bus(options, "client")
-        self._timeout = timeout
+    def __init__(
+        self, nats: str | BusOptions | None = None, *, timeout: float = 10, who: str | None = None
+    ) -> None:
+        super().__init__(nats, timeout, who)
         self._uids: OrderedDict[str, str] = OrderedDict()
-
-    async def __aenter__(self) -> Self:
-        await self._bus.open(wait=False)
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._bus.close()
 
     async def place(self, workload: m.Workload | Fields, *, dry_run: bool = False) -> m.Decision:
         """Place a workload whole or not at all. The same spec again gets the same placement.
@@ -356,47 +341,12 @@ class Client:
             return await self._call(route, request)
         decision = await self._call(subjects.EXPLAIN, m.ReplicaRef(request.name, request.uid))
         try:
-            return await self._bus.request(route, request, "", min(_ATTEMPT_SECONDS, self._timeout))
+            return await self._bus.request(route, request, "", min(ATTEMPT_SECONDS, self._timeout))
         except Unavailable:
             # Said again, "all" would take in replicas that the caller has yet to start or stop.
             for meant in [r.id for r in decision.replicas if state in (None, r.state)]:
                 decision = await self._call(route, replace(request, replica=meant))
             return decision
-
-    async def _call(self, route: Route[Message, Reply], message: Message) -> Reply:
-        return await self._retry(lambda timeout: self._bus.request(route, message, "", timeout))
-
-    async def _retry(self, attempt: Callable[[float], Awaitable[Reply]]) -> Reply:
-        clock = asyncio.get_running_loop().time
-        began = clock()
-        deadline, pause, patience = began + self._timeout, 0.02, _ATTEMPT_SECONDS
-        while True:
-            started = clock()
-            try:
-                return await attempt(max(0.01, min(patience, deadline - started)))
-            except Unavailable as error:
-                if clock() + pause >= deadline:
-                    raise await diagnosis.explain(self._bus, error) from None
-            if clock() - started < patience:
-                await asyncio.sleep(jittered(pause))
-                pause = min(2 * pause, 0.4)
-            # After a timeout it asks again at once, or the answer to slow work could fall between
-            # two attempts. A failover is over within two; past that, the request may be a slow one.
-            elif clock() - began >= 2 * _ATTEMPT_SECONDS:
-                patience *= 1.5
-
-    async def _pages(
-        self, route: Route[Query, m.Page[Reply]], query: Query
-    ) -> AsyncIterator[m.Page[Reply]]:
-        while True:
-            page = await self._call(route, query)
-            yield page
-            if page.next is None:
-                return
-            query = replace(query, after=page.next)
-
-    async def _all(self, route: Route[Query, m.Page[Reply]], query: Query) -> list[Reply]:
-        return [item async for page in self._pages(route, query) for item in page.items]
 
     @contextlib.asynccontextmanager
     async def _listening(self) -> AsyncIterator[asyncio.Queue[m.Event]]:

@@ -107,6 +107,11 @@ PREVIEW_CAP = _route("facility.preview_cap", m.TimedCap, m.CapPreview, "What a t
 DOMAINS = _route("facility.list", m.Listing, m.Page[m.DomainStatus], "List domains.")
 CONFIRM = _route("facility.confirm", m.Confirm, m.Receipt, "Put a revision in force.")
 
+HISTORY = _route("history.list", m.HistoryQuery, m.Page[m.PastEvent], "Past events.", "history")
+RECALL = _route("history.explain", m.WorkloadRef, m.Decision, "A past decision.", "history")
+USAGE = _route("history.usage", m.UsageQuery, m.Page[m.UsageRow], "Hours and energy.", "history")
+PAST_POWER = _route("history.power", m.PowerQuery, m.PowerHistory, "Watts over time.", "history")
+
 RESUME = _route("cell.resume", m.Resume, m.Resumed, "End the pause after a restore.")
 DIAGNOSE = _route("diagnose", m.Diagnose, m.ErrorReply, "Why a service is silent.", "services")
 EVENT = _route("event.>", m.Event, NO_REPLY, "What has happened.", "anyone")

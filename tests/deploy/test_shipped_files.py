@@ -46,7 +46,7 @@ async def is_healthy(service, port):
 
 
 def test_compose_pins_its_images_checks_health_and_publishes_on_loopback():
-    assert set(OURS) == {"allocator", "facility", "telemetry", "discovery", "console"}
+    assert set(OURS) == {"allocator", "facility", "telemetry", "discovery", "history", "console"}
     dockerfile = (ROOT / "Dockerfile").read_text()
     images = [service["image"] for service in SERVICES.values() if "image" in service]
     for image in (*images, re.search(r"FROM (\S+)", dockerfile)[1]):

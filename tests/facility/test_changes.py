@@ -7,7 +7,7 @@ from wattshed import Budget, Facility, Hold, InvalidRequest, limits
 from wattshed.limits import HOLDS_ON_A_DOMAIN
 from wattshed.messages import Apply, HoldRef, Labels
 from wattshed_services.facility.changes import Draft
-from wattshed_services.facility.history import StateWithHistory
+from wattshed_services.facility.repeats import StateWithReceipts
 from wattshed_services.store.facility import FacilityState
 
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
@@ -127,10 +127,10 @@ def test_releasing_the_active_holds_spares_those_to_come(state):
 
 
 def test_after_a_snapshot_a_repeat_is_still_known_and_does_not_claim_that_nothing_changed():
-    state, request = StateWithHistory(), Apply(margin=0.2, request_id="a")
+    state, request = StateWithReceipts(), Apply(margin=0.2, request_id="a")
     state.apply(state.once(request, Draft(state, NOW, None).apply).change)
     make(state, Draft.apply, Facility(margin=0.3))
-    restored = StateWithHistory()
+    restored = StateWithReceipts()
     for change in state.snapshot():
         restored.apply(change)
     repeat = restored.once(request, Draft(restored, NOW, None).apply)

@@ -42,6 +42,11 @@ telemetry:
   resources:
     requests: {cpu: 50m, memory: 128Mi}
 
+history:
+  replicas: 1
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+
 console:
   replicas: 1
   resources:

@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterator
 
 from wattshed.errors import Unavailable
 from wattshed_services.allocator.engine.model.format1 import AnyRecord
-from wattshed_services.allocator.engine.model.records import Record, encode
+from wattshed_services.allocator.engine.model.records import Record, Rider, encode
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.allocator.work import Work, World
 from wattshed_services.runtime.logs import get_logger
@@ -39,6 +40,10 @@ class Ledger:
         self._snapshot_wanted = asyncio.Event()
         self._to_capture: Draft | None = None
         self._captured: asyncio.Queue[list[Record]] = asyncio.Queue(1)
+        self.history_stored = [outbox.added for outbox in state.outboxes]
+        """By lane: how many of the items that were ever in its outbox are stored."""
+        self.appended = asyncio.Event()
+        """Set and cleared at once, after each append."""
         self.fault: str | None = None
         """Why what is stored would not replay, until a new snapshot has replaced it."""
 
@@ -67,8 +72,11 @@ class Ledger:
             draft = self._to_capture
             # Right now the state is exactly the ledger plus this batch.
             captured = self._state.snapshot() if draft else []
-            started = self._clock()
+            started, recorded = self._clock(), [outbox.added for outbox in self._state.outboxes]
             await self._append([record for work in done for record in work.output.records])
+            self.history_stored = recorded
+            self.appended.set()
+            self.appended.clear()
             if draft:
                 self._to_capture = None
                 self._journal.pin(draft)
@@ -81,7 +89,7 @@ class Ledger:
             await self._world.deliver(done, self._journal.sequence, self._clock() - started)
 
     async def _append(self, records: list[bytes]) -> None:
-        for batch in batches(records, self._journal.room):
+        for batch in _appends(records, self._journal.room):
             self._appending_since = self._clock()
             await self._journal.append(batch)
         self._appending_since = None
@@ -126,3 +134,26 @@ class Ledger:
                 elif scrub.outdated:
                     self._snapshot_wanted.set()
             await asyncio.sleep(SCRUB_SECONDS)
+
+
+def _appends(records: list[bytes], room: int) -> Iterator[list[bytes]]:
+    """Runs that each fit in an append. Riders stay with their record, where one holds them all."""
+    if sum(map(len, records)) <= room:
+        yield records
+        return
+    groups: list[list[bytes]] = []
+    for record in records:
+        if groups and isinstance(record, Rider):
+            groups[-1].append(record)
+        else:
+            groups.append([record])
+    run: list[bytes] = []
+    size = 0
+    for piece in (piece for group in groups for piece in batches(group, room)):
+        more = sum(map(len, piece))
+        if run and size + more > room:
+            yield run
+            run, size = [], 0
+        run += piece
+        size += more
+    yield run

@@ -57,8 +57,8 @@ async def recover(
             "in_use",
         )
     states = (rebuilt.state.snapshot(), settings.snapshot())
-    encoded = ([msgspec.Raw(encode(record)) for record in state] for state in states)
-    return Archive(bus.options.prefix, datetime.now(UTC), *encoded), list(accounts)
+    kept, changes = ([msgspec.Raw(encode(record)) for record in state] for state in states)
+    return Archive(bus.options.prefix, datetime.now(UTC), kept, changes), list(accounts)
 
 
 async def _gather(bus: Bus, account: Account, fallback: Archive | None) -> tuple[Records, Records]:

@@ -15,6 +15,7 @@ from prometheus_client import Metric
 from wattshed import subjects
 from wattshed._transport import traces
 from wattshed._transport.bus import Bus, Delivery
+from wattshed._transport.who import who_in
 from wattshed.errors import InvalidRequest, Unavailable
 from wattshed.messages import CardReport, Event, Inventory, Limits, RollCall
 from wattshed.subjects import Route
@@ -25,6 +26,7 @@ from wattshed_services.allocator.storage import StorageWatch
 from wattshed_services.allocator.work import Intake, Room, Work
 from wattshed_services.runtime.diagnosis import answer_diagnoses
 from wattshed_services.runtime.tasks import race
+from wattshed_services.store.history_streams import HistoryStreams, Retention
 from wattshed_services.store.jetstream import (
     FACILITY,
     LEDGER,
@@ -59,7 +61,9 @@ class Allocator:
         """The spans of unanswered requests, where spans are recorded."""
         reserve = Reserve(bus)
         stores = JetStreamStore(bus, LEDGER, reserve), JetStreamStore(bus, FACILITY, reserve)
-        self._storage = StorageWatch(bus, reserve, stores)
+        history, retention = HistoryStreams(bus), Retention.wanted()
+        self.history = None if retention.max_bytes == 0 else history
+        self._storage = StorageWatch(bus, reserve, stores, history, retention)
         self.candidate = Candidate(*stores, world=self, name=uuid.uuid4().hex)
 
     async def run(self) -> None:
@@ -72,7 +76,9 @@ class Allocator:
             await race(self.candidate.run(), self._watch_readiness(), diagnoses)
 
     async def metrics(self) -> list[Metric]:
-        return self._tally.families() + await metrics.of_leadership(self.candidate.term)
+        term = self.candidate.term
+        shipping = term.shipper.metrics() if term else []
+        return self._tally.families() + shipping + await metrics.of_leadership(term)
 
     def wall_time(self) -> float:
         return time.time()
@@ -138,7 +144,7 @@ class Allocator:
     async def _submit(
         self, intake: Intake, route: Route[Any, Any], delivery: Delivery[Any]
     ) -> None:
-        work = Work(route, delivery.message)
+        work = Work(route, delivery.message, who=who_in(delivery.headers))
         # First, as a request that is turned away gets its span from the bus. This only queues.
         intake.submit(work)
         span = traces.start_processing(delivery.subject, delivery.headers)

@@ -1,8 +1,8 @@
 """Watches how much room the store has, and keeps some in hand.
 
 JetStream tells an ordinary account its own limits, but neither the server's `max_file_store` nor
-how full the disk is. The first is learned by asking whether a stream of some size could be made.
-The second is read from `WATTSHED_STORE_DIR`, where the allocator can see the server's disk.
+how full the disk is. The first is learned by a `Probe`. The second is read from
+`WATTSHED_STORE_DIR`, where the allocator can see the server's disk.
 """
 
 import asyncio
@@ -17,9 +17,12 @@ from wattshed.errors import Unavailable
 from wattshed.units import format_bytes
 from wattshed_services.allocator.work import Room
 from wattshed_services.runtime.logs import get_logger
+from wattshed_services.store.history import Lane
+from wattshed_services.store.history_streams import HistoryStreams, Retention
 from wattshed_services.store.jetstream import JetStreamStore
+from wattshed_services.store.probe import Probe
 from wattshed_services.store.reserve import Reserve
-from wattshed_services.store.streams import Info, StoreFull, Stream, account_of
+from wattshed_services.store.streams import Info, StoreFull, account_of
 
 log = get_logger(__name__)
 
@@ -40,17 +43,26 @@ _LOOKS_A_PROBE_LASTS = 15
 
 
 class StorageWatch:
-    def __init__(self, bus: Connection, reserve: Reserve, stores: Sequence[JetStreamStore]) -> None:
+    def __init__(
+        self,
+        bus: Connection,
+        reserve: Reserve,
+        stores: Sequence[JetStreamStore],
+        history: HistoryStreams,
+        retention: Retention,
+    ) -> None:
         self._bus = bus
         self._reserve = reserve
         self._stores = stores
-        self._probe = Stream(bus, f"{bus.options.prefix}_probe")
+        self._history, self._retention = history, retention
+        self._history_infos: dict[Lane, Info] = {}
+        self._probe = Probe(bus)
         self._folder = os.environ.get("WATTSHED_STORE_DIR", "")
         self._seen = Room()
         self._base_bytes = 0
-        self._limit_at_least, self._limit_below, self._looks = 0, math.inf, 0
-        self._used = self._set_aside = 0
-        """Bytes on each server: what the account stores, and the `max_bytes` of our streams."""
+        self._looks = 0
+        self._used = 0
+        """The bytes that the account stores on each server."""
         self._refill_at, self._refill_seconds = 0.0, LOOK_SECONDS
         self._is_filling, self._look_after_bytes = asyncio.Event(), math.inf
         bus.on_reconnect.append(self._forget_limit)
@@ -92,45 +104,50 @@ class StorageWatch:
 
     async def _look(self) -> None:
         if self._looks % _LOOKS_A_PROBE_LASTS == 0:
-            self._limit_at_least, self._limit_below = 0, math.inf
+            self._probe.forget()
         self._looks += 1
         journals = [info for store in self._stores if (info := await store.entries.info())]
         sizes = (info.config["max_bytes"] for info in journals if info.config["max_bytes"] > 0)
         self._look_after_bytes = min(sizes, default=math.inf) / _LOOKS_TO_FILL_A_STREAM
         banks = [info for store in self._stores for b in store.banks if (info := await b.info())]
         reserve, account = await self._reserve.stream.info(), await account_of(self._bus)
-        ours = [*journals, *banks, *([reserve] if reserve else [])]
+        history_answers = await self._look_at_history()
+        ours = [*journals, *banks, *self._history_infos.values(), *([reserve] if reserve else [])]
         replicas = max((info.config["num_replicas"] for info in ours), default=1)
         self._used = max(account.storage // replicas, sum(info.state.bytes for info in ours))
-        self._set_aside = sum(max(info.config["max_bytes"], 0) for info in ours)
-        account_limit = account.limits.max_storage // replicas
+        set_aside = sum(max(info.config["max_bytes"], 0) for info in ours)
+        # One server compares a new stream with what is set aside, and a cluster also with its use.
+        self._probe.taken = max(set_aside, self._used if self._bus.nats.is_clustered else 0)
+        self._probe.account_limit = account.limits.max_storage // replicas
 
         if not self._base_bytes:
-            self._base_bytes = await self._size_reserve(account_limit)
+            self._base_bytes = await self._size_reserve()
         size = self._base_bytes + max((info.state.bytes for info in banks), default=0)
         if all(info.config["max_bytes"] > 0 for info in journals):
             self._reserve.spent_on = None  # their room is set aside, and its last tenth kept free
         else:
-            await self._keep_reserve(size, reserve, account_limit)
+            await self._keep_reserve(size, reserve)
 
         found = [
             *(_of_stream(info) for info in (*journals, *banks)),
             self._of_disk(size),
-            await self._of_limit(account_limit),
+            await self._of_limit(),
         ]
         self._seen = Room(
             next((room.warning for room in found if room.warning), None),
             next((room.shortage for room in found if room.shortage), None),
             any(room.wants_snapshot for room in found),
         )
+        if history_answers and self._retention.max_bytes != 0:
+            await self._history.set_up(self._retention, self._history_infos, self._probe)
 
-    async def _size_reserve(self, account_limit: int) -> int:
+    async def _size_reserve(self) -> int:
         size = _RESERVE_BYTES
-        while size > _LEAST_RESERVE_BYTES and not await self._holds(8 * size, account_limit):
+        while size > _LEAST_RESERVE_BYTES and not await self._probe.holds(8 * size):
             size //= 2
         return size
 
-    async def _keep_reserve(self, size: int, present: Info | None, account_limit: int) -> None:
+    async def _keep_reserve(self, size: int, present: Info | None) -> None:
         now = asyncio.get_running_loop().time()
         if present and present.state.bytes >= size:
             self._reserve.spent_on = None
@@ -138,7 +155,7 @@ class StorageWatch:
             # Running into the server's limit costs a cluster an election, so we ask first.
             missing = size - (present.state.bytes if present else 0)
             try:
-                if await self._holds(self._used + 2 * missing, account_limit):
+                if await self._probe.holds(self._used + 2 * missing):
                     await self._reserve.fill(size)
                     self._refill_seconds = LOOK_SECONDS
                 elif not present and not self._reserve.spent_on:
@@ -147,38 +164,28 @@ class StorageWatch:
                 self._refill_at = now + self._refill_seconds
                 self._refill_seconds = min(2 * self._refill_seconds, _LONGEST_RETRY_SECONDS)
 
-    async def _of_limit(self, account_limit: int) -> Room:
+    async def _of_limit(self) -> Room:
         needed = int(self._used / _WARN_AT)
-        if needed > self._limit_at_least:
-            await self._holds(4 * needed, account_limit)  # so that a growing store seldom asks
-        if await self._holds(needed, account_limit):
+        if needed > self._probe.limit_at_least:
+            await self._probe.holds(4 * needed)  # so that a growing store seldom asks
+        if await self._probe.holds(needed):
             return Room()
-        limit = "the account's max_file" if 0 < account_limit < needed else "max_file_store"
+        is_the_account = 0 < self._probe.account_limit < needed
+        limit = "the account's max_file" if is_the_account else "max_file_store"
         text = (
             f"JetStream holds {format_bytes(self._used)}, over {_WARN_AT:.0%} of {limit}; "
             "free space or raise the limit"
         )
-        if await self._holds(int(self._used / _REFUSE_AT), account_limit):
+        if await self._probe.holds(int(self._used / _REFUSE_AT)):
             return Room(text, wants_snapshot=True)
         return Room(text, f"the store is full: {text}", wants_snapshot=True)
 
-    async def _holds(self, size: int, account_limit: int) -> bool:
-        """Whether the limits let each server store this much in all. True if we cannot tell."""
-        if 0 < account_limit < size or size >= self._limit_below:
-            return False
-        # One server compares a new stream with what is set aside, and a cluster also with its use.
-        taken = max(self._set_aside, self._used if self._bus.nats.is_clustered else 0)
-        if size > max(self._limit_at_least, taken):
-            try:
-                await self._probe.create(max_bytes=size - taken, num_replicas=1)
-            except StoreFull:
-                self._limit_below = size
-                return False
-            except Unavailable as error:
-                log.debug("the server's storage limit is unknown", cause=error.message)
-            await self._probe.delete()
-            self._limit_at_least = size
-        return True
+    async def _look_at_history(self) -> bool:
+        """Whether its streams answer. If not, the journals' room must still be watched."""
+        with contextlib.suppress(Unavailable):
+            self._history_infos = await self._history.infos()
+            return True
+        return False
 
     def _of_disk(self, reserve_bytes: int) -> Room:
         if not self._folder:

@@ -25,6 +25,7 @@ from wattshed_services.allocator.engine.state import State
 from wattshed_services.allocator.facility_feed import FacilityFeed
 from wattshed_services.allocator.heartbeats import Heartbeats
 from wattshed_services.allocator.ledger import Ledger
+from wattshed_services.allocator.shipper import Shipper
 from wattshed_services.allocator.under_way import UnderWay
 from wattshed_services.allocator.work import Work, World
 from wattshed_services.runtime.logs import get_logger
@@ -84,7 +85,10 @@ class Term:
         now = self._clock()
         # Agents that ignore a roll call have all spoken one heartbeat after we began to listen.
         heard_all = max(heartbeats.listening_since + HEARTBEAT_SECONDS, now) + _ROLL_CALL_SECONDS
-        self.engine = Engine(state, seed, now, heard_all)
+        self.engine = Engine(state, seed, now, heard_all, records_history=bool(world.history))
+        self.shipper = Shipper(
+            state.outboxes, self._ledger, world, self._step, lambda: journal.room
+        )
 
     @property
     def depth(self) -> int:
@@ -147,7 +151,7 @@ class Term:
         self._step(FacilityChanged(self._facility.state.copy()))
         async with self._world.attending(self):
             await self._world.call_roll()
-            loops = self._decide(), self._tick(), self._follow_facility()
+            loops = self._decide(), self._tick(), self._follow_facility(), self.shipper.run()
             await race(self._ledger.run(), self._world.watch_room(), *loops)
 
     async def _decide(self) -> None:
@@ -172,7 +176,7 @@ class Term:
             if work.reply is not None:
                 self._ledger.add(work)
             return
-        request = Request(work.route, work.message, work.trace_id)
+        request = Request(work.route, work.message, work.trace_id, work.who)
         try:
             output = self.engine.step(request, self._clock())
         except EngineFault as fault:

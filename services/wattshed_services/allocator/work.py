@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from wattshed.messages import CardReport
 from wattshed.subjects import Route
 from wattshed_services.allocator.engine.io import Output
+from wattshed_services.store.history_streams import HistoryStore
 
 
 @dataclass(slots=True)
@@ -26,6 +27,7 @@ class Work:
     is_copy: bool = False
     stored: bool = False
     bad_reports: int = 0
+    who: str | None = None
 
 
 class Room(NamedTuple):
@@ -49,6 +51,10 @@ class World(Protocol):
 
     @property
     def room(self) -> Room: ...
+
+    @property
+    def history(self) -> HistoryStore | None:
+        """With None, no history is recorded."""
 
     async def watch_room(self) -> None:
         """Keep `room` current, for as long as a term lasts."""

@@ -13,6 +13,7 @@ from wattshed_services.cli import (
     backup,
     events,
     facility,
+    history,
     hosts,
     kubernetes,
     labels,
@@ -57,6 +58,8 @@ app.command()(queue.queue)
 app.command()(teams.teams)
 app.command()(workloads.explain)
 app.command()(events.events)
+app.command()(history.history)
+app.command()(history.usage)
 app.command()(labels.label)
 app.command()(backup.backup)
 app.command()(backup.restore)

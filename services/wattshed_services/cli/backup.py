@@ -11,9 +11,9 @@ import msgspec
 from typer import Argument, Option
 
 from wattshed.errors import InvalidRequest
-from wattshed.units import counted
+from wattshed.units import counted, format_bytes
 from wattshed_services.cli.output import Output, Styled, say, show, warn
-from wattshed_services.cli.remote import Remote, on_bus
+from wattshed_services.cli.remote import Remote, changes_on_bus, on_bus
 
 if TYPE_CHECKING:
     from wattshed_services.allocator.recovery import Account
@@ -26,12 +26,14 @@ class _Summary(msgspec.Struct):
     taken: datetime
     ledger_records: int
     facility_records: int
+    history_bytes: int
 
 
 @on_bus
 def backup(
     remote: Remote,
     file: Annotated[Path, Argument(metavar="FILE", help="A new file, or an older backup.")],
+    history: Annotated[bool, Option("--history", help="Also save the history.")] = False,
     output: Output = "table",
 ) -> None:
     """Save placements, holds, budgets and labels to a file, while the services run."""
@@ -39,7 +41,8 @@ def backup(
     from wattshed_services.store.backup import back_up
 
     check_target(file)
-    archive = remote.call(lambda client: back_up(client._bus, remote.timeout_seconds))
+    seconds = remote.timeout_seconds
+    archive = remote.call(lambda client: back_up(client._bus, seconds, with_history=history))
     write_archive(file, archive)
     _report(output, file, archive, "saved")
 
@@ -93,7 +96,7 @@ def recover(
         warn("the cell is recovered and paused; adopt what is missing, and then `wattshed resume`")
 
 
-@on_bus
+@changes_on_bus
 def resume(remote: Remote, output: Output = "table") -> None:
     """End the pause that follows `restore --paused` or `recover`."""
     done = remote.call(lambda client: client.resume())
@@ -112,9 +115,11 @@ def _print_accounts(accounts: "list[Account]") -> None:
 def _report(output: str, file: Path, archive: "Archive", verb: str) -> None:
     ledger, facility = len(archive.ledger), len(archive.facility)
     name = str(file).encode(errors="backslashreplace").decode()
+    history = sum(len(message) for lane in archive.history for message in lane)
+    more = f", {format_bytes(history)} of history" if archive.history else ""
     words = (
         f": {verb} the cell {archive.cell} as of {archive.taken:%Y-%m-%d %H:%M:%S} UTC "
-        f"({counted(ledger, 'ledger record')}, {counted(facility, 'facility record')})"
+        f"({counted(ledger, 'ledger record')}, {counted(facility, 'facility record')}{more})"
     )
-    summary = _Summary(name, archive.cell, archive.taken, ledger, facility)
+    summary = _Summary(name, archive.cell, archive.taken, ledger, facility, history)
     show(output, summary, lambda _: say(Styled(name, "strong"), words))

@@ -128,6 +128,8 @@ def _outcome(decision: Decision) -> list[Styled | str]:
         return [Styled("orphaned: its lease ran out before it started", "bad")]
     if not decision.accepted:
         return [Styled("would be refused" if decision.dry_run else "refused", "bad")]
+    if decision.released:
+        return [Styled("released", "notable"), f"; it had {counted(decision.wanted, 'replica')}"]
     return [
         Styled("would be accepted" if decision.dry_run else "accepted", "good"),
         f", {counted(len(decision.replicas), 'replica')}{_counts(decision)}",

@@ -1,7 +1,7 @@
 """`wattshed events`."""
 
 import contextlib
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Option
 
@@ -12,7 +12,7 @@ from wattshed_services.cli.remote import Remote, on_bus
 if TYPE_CHECKING:
     from wattshed import Client
 
-_TROUBLE = ("refused", "lost", "conflict", "stale", "held", "preempted", "timed_out")
+_TROUBLE = ("refused", "lost", "conflict", "stale", "held", "preempted", "timed_out", "gap")
 
 
 @on_bus
@@ -41,12 +41,16 @@ def events(
     remote.call(follow)
 
 
+def style_of(kind: str) -> Literal["notable"] | None:
+    return "notable" if kind.endswith(_TROUBLE) else None
+
+
 def _print(event: Event, output: str) -> None:
     if output == "json":
         print_json(event, one_line=True)
         return
     say(
         Styled(f"{event.time.astimezone():%H:%M:%S}  ", "faint"),
-        Styled(f"{event.kind:19}", "notable" if event.kind.endswith(_TROUBLE) else None),
+        Styled(f"{event.kind:19}", style_of(event.kind)),
         f" {event.message}",
     )

@@ -1,6 +1,5 @@
 """`wattshed facility`: domains, budgets, holds and timed caps."""
 
-import getpass
 import sys
 import uuid
 from collections.abc import Sequence
@@ -22,14 +21,13 @@ from wattshed_services.cli.groups import listing_group
 from wattshed_services.cli.output import Output, print_document, print_json, say, show, warn
 from wattshed_services.cli.previews import print_cap_preview, print_preview
 from wattshed_services.cli.receipts import make_change
-from wattshed_services.cli.remote import Remote, on_bus
+from wattshed_services.cli.remote import Remote, Who, changes_on_bus, on_bus, who_or_user
 from wattshed_services.files.loading import load_facility
 
 app = listing_group("List domains with their watts; set budgets, holds and timed caps.")
 
 Domain = Annotated[str, Argument(metavar="DOMAIN", help="level:name, as in rack:r12 or node:n1.")]
 Reason = Annotated[str, Option(metavar="TEXT", help="Shown in explanations.")]
-Who = Annotated[str | None, Option(metavar="NAME", help="By default, your user name.")]
 From = Annotated[
     str | None, Option("--from", metavar="TIME", help="An ISO time, or how long from now.")
 ]
@@ -52,7 +50,7 @@ def list_domains(remote: Remote, output: Output = "table") -> None:
 
 
 @app.command()
-@on_bus
+@changes_on_bus
 def apply(
     remote: Remote,
     file: Annotated[Path, Option("--file", "-f", metavar="FILE", help="Has a facility: block.")],
@@ -125,7 +123,7 @@ def hold(
         domains[0],
         reason,
         drain,
-        _user() if who is None else who,
+        who_or_user(who),
         *_window(start, end),
         id=hold_id or uuid.uuid4().hex[:12],
         also=tuple(domains[1:]),
@@ -167,7 +165,7 @@ def cap(
         watts,
         percent,
         reason,
-        _user() if who is None else who,
+        who_or_user(who),
         *_window(start, end),
         id=cap_id or uuid.uuid4().hex[:12],
     )
@@ -182,7 +180,7 @@ def cap(
 
 
 @app.command()
-@on_bus
+@changes_on_bus
 def release(
     remote: Remote,
     domain: Domain,
@@ -227,10 +225,3 @@ def _window(start: str | None, end: str | None) -> tuple[datetime | None, dateti
     now = datetime.now(UTC).replace(microsecond=0)
     starts = None if start is None else read_time("--from", start, now)
     return starts, None if end is None else read_time("--until", end, starts or now)
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return ""

@@ -17,7 +17,7 @@ from wattshed_services.cli.arguments import read_pairs
 from wattshed_services.cli.label_sheet import Sheet, load_sheet
 from wattshed_services.cli.output import Output, print_table, say, show, warn_briefly
 from wattshed_services.cli.receipts import report, send_change
-from wattshed_services.cli.remote import Remote, on_bus
+from wattshed_services.cli.remote import Remote, changes_on_bus
 
 # `rack=r1,pdu=a,b` is two labels, and not a rack with an odd name.
 _BEFORE_A_KNOWN_KEY = re.compile(
@@ -25,7 +25,7 @@ _BEFORE_A_KNOWN_KEY = re.compile(
 )
 
 
-@on_bus
+@changes_on_bus
 def label(
     remote: Remote,
     node: Annotated[str | None, Argument(metavar="NODE", help="The node to label.")] = None,

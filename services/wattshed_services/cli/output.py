@@ -3,12 +3,13 @@
 Nothing here reads markup, and nothing is ever cut off: users' text stays text.
 """
 
+import contextlib
 import json
 import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -60,6 +61,14 @@ def print_json(result: object, *, one_line: bool = False) -> None:
 def print_document(text: str) -> None:
     """A file's text, whose writer has escaped what is not printable."""
     _write(text.removesuffix("\n"))
+
+
+def print_bytes(data: bytes) -> None:
+    """A file whose encoding must not follow the terminal's."""
+    with _until_the_pipe_closes():
+        sys.stdout.flush()
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
 
 
 def say(*parts: Styled | str) -> None:
@@ -141,8 +150,14 @@ def _wrapped(text: str, margin: int) -> list[str]:
 
 
 def _write(text: str) -> None:
-    try:
+    with _until_the_pipe_closes():
         print(text, flush=True)
+
+
+@contextlib.contextmanager
+def _until_the_pipe_closes() -> Iterator[None]:
+    try:
+        yield
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain then.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -12,7 +12,7 @@ from wattshed.messages._base import checked
 from wattshed.units import format_seconds, format_watts, parse_seconds, parse_watts
 from wattshed_services.cli.groups import listing_group
 from wattshed_services.cli.output import Cell, Output, Styled, print_table, say, show, warn
-from wattshed_services.cli.remote import Remote, on_bus
+from wattshed_services.cli.remote import Remote, changes_on_bus, on_bus
 
 if TYPE_CHECKING:
     from wattshed_services.telemetry.meters.saved import Saved
@@ -95,7 +95,7 @@ def list_meters(remote: Remote, output: Output = "table") -> None:
 
 
 @meters.command()
-@on_bus
+@changes_on_bus
 def remove(
     remote: Remote,
     domain: Annotated[str, Argument(help="What it measures, as in pdu:a1 or node:n1.")],

@@ -7,7 +7,9 @@
 Check a command's input before `call`, so that bad input is status 2 even with no bus.
 """
 
+import dataclasses
 import functools
+import getpass
 import inspect
 import os
 from collections.abc import Awaitable, Callable
@@ -17,6 +19,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Concatenate, TypeVar
 
 from typer import Option
 
+from wattshed._transport.who import check_who
 from wattshed.errors import InvalidRequest
 from wattshed.messages._base import checked
 from wattshed.options import DEFAULT_URL, BusOptions
@@ -35,6 +38,7 @@ class Remote:
 
     options: BusOptions
     timeout_seconds: float
+    who: str | None = None
 
     def call(self, job: Callable[["Client"], Awaitable[T]]) -> T:
         """Connect, run `job` and disconnect. With no bus it raises `Unavailable` at once."""
@@ -43,7 +47,7 @@ class Remote:
         from wattshed import Client
 
         async def connected() -> T:
-            async with Client(self.options, timeout=self.timeout_seconds) as client:
+            async with Client(self.options, timeout=self.timeout_seconds, who=self.who) as client:
                 return await job(client)
 
         _observe()
@@ -120,3 +124,31 @@ def _remote(
 
 on_bus = _options_of(_remote)
 """For a command that asks: its first parameter gets the `Remote`."""
+
+Who = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        envvar="WATTSHED_WHO",
+        help="For the history, unverified; else your user name.",
+    ),
+]
+
+
+def who_or_user(who: str | None) -> str:
+    if who is not None:
+        return who
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's uid may have no name
+        return ""
+
+
+@on_bus
+def _signed(remote: Remote, who: Who = None) -> Remote:
+    name = who_or_user(who).strip()
+    return dataclasses.replace(remote, who=name and checked("--who", check_who, name))
+
+
+changes_on_bus = _options_of(_signed)
+"""As `on_bus`, for a command that changes something, and so says who asks."""

@@ -14,14 +14,14 @@ from wattshed.messages._base import checked
 from wattshed.units import parse_seconds
 from wattshed_services.cli.hosts import HostFile
 from wattshed_services.cli.output import Output, print_json, warn
-from wattshed_services.cli.remote import Remote, on_bus
+from wattshed_services.cli.remote import Remote, changes_on_bus
 from wattshed_services.cli.statuses import REFUSED
 from wattshed_services.cli.waiting import reasons_on_one_node
 
 _NOT_FOUND = 127  # as in a shell
 
 
-@on_bus
+@changes_on_bus
 def run(
     remote: Remote,
     command: Annotated[list[str], Argument(metavar="COMMAND", help="What to run, after --.")],

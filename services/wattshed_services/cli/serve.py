@@ -77,8 +77,26 @@ def facility(options: BusOptions, monitor: MonitorAt = None) -> None:
 def allocator(options: BusOptions, monitor: MonitorAt = None) -> None:
     """Decide placements, or stand by while another allocator does."""
     from wattshed_services.allocator.service import Allocator
+    from wattshed_services.store.history_streams import Retention
 
+    Retention.wanted()  # so that a mistake is told before any bus is met
     _serve("allocator", options, lambda: Allocator, monitor)
+
+
+@app.command()
+@with_bus_options
+def history(
+    options: BusOptions,
+    data: Annotated[
+        Path | None,
+        Option(metavar="DIR", help="Keep the index there; else it is rebuilt at each start."),
+    ] = None,
+    monitor: MonitorAt = None,
+) -> None:
+    """Answer `history` and `usage`, from an index of what the allocator records."""
+    from wattshed_services.history.service import prepare
+
+    _serve("history", options, lambda: prepare(data), monitor)
 
 
 @app.command()

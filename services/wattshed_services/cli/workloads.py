@@ -1,9 +1,10 @@
 """Commands for the rest of a workload's life, and for looking at it."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from wattshed.errors import InvalidRequest, WattshedError
 from wattshed.messages import Decision, Released, Scale
 from wattshed_services.cli.decisions import (
     exit_if_refused,
@@ -12,13 +13,18 @@ from wattshed_services.cli.decisions import (
     print_workloads,
 )
 from wattshed_services.cli.output import Output, Styled, say, show
-from wattshed_services.cli.remote import Remote, on_bus
+from wattshed_services.cli.remote import Remote, changes_on_bus, on_bus
+
+if TYPE_CHECKING:
+    from wattshed import Client
+
+_RECALL_SECONDS = 2
 
 Name = Annotated[str, Argument(metavar="NAME", help="The workload.")]
 ReplicaId = Annotated[str | None, Option(metavar="ID", help="Only this replica.")]
 
 
-@on_bus
+@changes_on_bus
 def scale(
     remote: Remote,
     name: Name,
@@ -33,13 +39,13 @@ def scale(
     _report(remote.call(lambda client: client.scale(name, wanted.replicas, wanted.stop)), output)
 
 
-@on_bus
+@changes_on_bus
 def ready(remote: Remote, name: Name, replica: ReplicaId = None, output: Output = "table") -> None:
     """Report placed replicas as serving."""
     _report(remote.call(lambda client: client.ready(name, replica)), output)
 
 
-@on_bus
+@changes_on_bus
 def stopped(
     remote: Remote,
     name: Name,
@@ -51,7 +57,7 @@ def stopped(
     _report(remote.call(lambda client: client.stopped(name, replica, force=force)), output)
 
 
-@on_bus
+@changes_on_bus
 def replace(
     remote: Remote, name: Name, replica: ReplicaId = None, output: Output = "table"
 ) -> None:
@@ -65,7 +71,7 @@ def renew(remote: Remote, name: Name, output: Output = "table") -> None:
     _report(remote.call(lambda client: client.renew(name)), output)
 
 
-@on_bus
+@changes_on_bus
 def release(remote: Remote, name: Name, output: Output = "table") -> None:
     """Free a workload's cards and watts at once, or take it out of the line. Stop it first."""
     show(output, remote.call(lambda client: client.release(name)), _print_released)
@@ -89,9 +95,34 @@ def workloads(
 def explain(
     remote: Remote, name: Name, replica: ReplicaId = None, output: Output = "table"
 ) -> None:
-    """Say why a workload is where it is, why it waits, or why it was refused."""
-    decision = remote.call(lambda client: client.explain(name, replica))
+    """Say why a workload is where it is, why it waits, why it was refused, or where it was."""
+    decision = remote.call(lambda client: _explain(client, name, replica))
     show(output, decision, lambda _: print_explanation(decision, replica))
+
+
+async def _explain(client: "Client", name: str, replica: str | None) -> Decision:
+    import asyncio
+
+    try:
+        return await client.explain(name, replica)
+    except InvalidRequest as error:
+        if error.code != "not_found":
+            raise
+        unknown = error
+    try:
+        async with asyncio.timeout(_RECALL_SECONDS):
+            past = await client.recall(name)
+    except (TimeoutError, WattshedError) as error:
+        if isinstance(error, InvalidRequest) and error.code == "not_found":
+            raise unknown from None
+        raise InvalidRequest(
+            f"{unknown.message}. One that is gone needs the history service, which gave no answer",
+            "not_found",
+        ) from None
+    # One that the history has not seen end is still there, and it was the replica that is unknown.
+    if replica and replica not in [one.id for one in past.replicas if past.released]:
+        raise unknown
+    return past
 
 
 def _report(decision: Decision, output: str) -> None:

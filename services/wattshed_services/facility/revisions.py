@@ -31,6 +31,11 @@ class Revisions:
     def trouble(self) -> Unavailable | None:
         return self._journal.trouble
 
+    @property
+    def room(self) -> int:
+        """The most bytes that a change may take."""
+        return self._journal.room
+
     async def load(self) -> None:
         async with self._turn():
             await self._catch_up()

@@ -13,24 +13,20 @@ from msgspec.structs import replace
 from wattshed import subjects
 from wattshed._transport import diagnosis, traces
 from wattshed._transport.bus import Bus, Delivery, Unanswered
+from wattshed._transport.who import who_in
 from wattshed.errors import Unavailable, WattshedError
 from wattshed.messages import (
-    Caps,
     Confirm,
     Event,
     Export,
     Exported,
     Facility,
-    Hold,
-    HoldRef,
-    Labels,
     Receipt,
-    TimedCap,
 )
 from wattshed.subjects import Route
-from wattshed.units import counted, format_watts, parse_watts
 from wattshed_services.facility.changes import Draft, Outcome
-from wattshed_services.facility.history import StateWithHistory
+from wattshed_services.facility.events import AnyRequest, as_event, as_history
+from wattshed_services.facility.repeats import StateWithReceipts
 from wattshed_services.facility.revisions import Revisions
 from wattshed_services.runtime.diagnosis import answer_diagnoses
 from wattshed_services.runtime.logs import get_logger
@@ -40,7 +36,6 @@ from wattshed_services.store.scrub import SCRUB_SECONDS
 
 log = get_logger(__name__)
 
-AnyRequest = Facility | Caps | Hold | TimedCap | HoldRef | Labels
 Request = TypeVar("Request", bound=AnyRequest)
 
 # A client's attempt waits 2.5 s, and should hear "stored" before it gives up.
@@ -55,8 +50,9 @@ class FacilityService:
     def __init__(self, bus: Bus) -> None:
         self.ready = asyncio.Event()
         self._bus = bus
-        self._state = StateWithHistory()
+        self._state = StateWithReceipts()
         self._revisions = Revisions(JetStreamStore(bus, FACILITY), self._state)
+        self._confirmed = 0
 
     async def run(self) -> None:
         self._bus.quorum_test = reaches_the_store
@@ -105,12 +101,24 @@ class FacilityService:
         async def handle(delivery: Delivery[Request]) -> Receipt:
             request, traceparent = delivery.message, traces.traceparent()
             deadline = asyncio.get_running_loop().time() + _ANSWER_SECONDS
-            revision, outcome = await self._revisions.write(
-                lambda _: self._state.once(request, partial(work_out, self._draft(traceparent)))
-            )
+            event = as_event(request, datetime.now(UTC), traces.current_trace_id())
+
+            def with_its_event(_: object) -> Outcome:
+                outcome = self._state.once(request, partial(work_out, self._draft(traceparent)))
+                if outcome.change:
+                    event.time, room = datetime.now(UTC), self._revisions.room
+                    who, outcome.change.confirmed = who_in(delivery.headers), self._confirmed
+                    outcome.change.event = as_history(
+                        event, request, route.path, who, outcome, room
+                    )
+                return outcome
+
+            revision, outcome = await self._revisions.write(with_its_event)
             if outcome.change:
-                await self._announce(_event(request), revision)
+                await self._announce(event, revision)
             receipt = await self._confirm(revision, deadline)
+            if receipt.confirmed:
+                self._confirmed = revision
             return replace(receipt, revision=revision, **vars(outcome.summary))
 
         return self._bus.serve(route, handle, queue="facility")
@@ -153,39 +161,3 @@ class FacilityService:
         if isinstance(error, Unavailable):
             error = await diagnosis.explain(self._bus, error, _RETRY_SECONDS)
         return () if isinstance(error, Unanswered) else (error.message,)
-
-
-def _event(request: AnyRequest) -> Event:
-    domain: str | None = None
-    match request:
-        case Facility(budgets=budgets, holds=holds, timed_caps=timed_caps):
-            kind, message = "applied", f"applied; budgets: {len(budgets)}, holds: {len(holds)}"
-            message += f", timed caps: {len(timed_caps)}" if timed_caps else ""
-        case Caps(caps=caps):
-            kind, message = "applied", f"set the caps of {counted(len(caps), 'domain')}"
-        case Hold(domain=domain, drain=drain, who=who, reason=reason):
-            kind = "held"
-            what = "a drain of" if drain else "an outage of" if request.feed_out else "a hold on"
-            message = f"{what} {', '.join(request.domains)}{_credit(who, reason)}"
-        case TimedCap(domain=domain, watts=watts, percent=percent, who=who, reason=reason):
-            level = f"{percent:g}%" if watts is None else format_watts(parse_watts(watts))
-            kind, message = "capped", f"a timed cap of {level} on {domain}{_credit(who, reason)}"
-        case HoldRef(domain=domain, id=hold_id, active=active):
-            kind, every = "released", f"every {'active ' if active else ''}hold and timed cap"
-            message = f"lifted {f'the hold {hold_id}' if hold_id else every} on {domain}"
-        case Labels(nodes=nodes):
-            kind, message = "labelled", f"set the labels of {len(nodes):,} nodes"
-            if len(nodes) == 1:
-                domain = f"node:{next(iter(nodes))}"
-                message = f"set the labels of {domain}"
-    return Event(
-        f"facility.{kind}",
-        datetime.now(UTC),
-        message,
-        domain=domain,
-        trace_id=traces.current_trace_id(),
-    )
-
-
-def _credit(who: str, reason: str) -> str:
-    return (f" by {who}" if who else "") + (f": {reason}" if reason else "")

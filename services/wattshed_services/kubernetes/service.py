@@ -39,7 +39,7 @@ class FrontEnd:
     def __init__(self, bus: Bus, config: SingleConfig, settings: Settings) -> None:
         self.ready = asyncio.Event()
         self._bus, self._settings = bus, settings
-        self._client = client = Client(bus.options, timeout=_CALL_SECONDS)
+        self._client = client = Client(bus.options, timeout=_CALL_SECONDS, who=settings.name)
         self._api = api = Api(config)
         self._agenda = agenda = Agenda()
         cluster = Cluster(api, settings, agenda.note)

@@ -38,7 +38,7 @@ class FrontEnd:
         self.ready = asyncio.Event()
         self.polls = 0
         self._settings = settings
-        self._client = Client(bus.options)
+        self._client = Client(bus.options, who=settings.name)
         self._election = Election(bus, settings.name)
         self._heartbeats = Heartbeats(bus, settings.name)
         self._books = Books(self._client, settings)

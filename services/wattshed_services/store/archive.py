@@ -23,6 +23,8 @@ class Archive(msgspec.Struct, frozen=True):
     taken: datetime
     ledger: list[msgspec.Raw]
     facility: list[msgspec.Raw]
+    history: list[list[bytes]] = []
+    """By lane: the messages of its stream, if they were asked for."""
 
 
 def check_target(path: Path) -> None:

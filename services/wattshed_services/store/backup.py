@@ -5,6 +5,7 @@ import contextlib
 import uuid
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -15,8 +16,12 @@ from wattshed.errors import InvalidRequest, Unavailable
 from wattshed.messages import Listing
 from wattshed_services.store.archive import Archive
 from wattshed_services.store.entries import LostSlot, Store, decode_entry
+from wattshed_services.store.history import Lane
+from wattshed_services.store.history_streams import HistoryStreams, Retention
 from wattshed_services.store.jetstream import FACILITY, LEDGER, JetStreamStore, reaches_the_store
 from wattshed_services.store.journal import Journal
+from wattshed_services.store.probe import Probe
+from wattshed_services.store.streams import account_of
 
 T = TypeVar("T")
 
@@ -25,7 +30,7 @@ _RETRY_SECONDS = 0.2
 _SECONDS_FOR_A_RECORD = 0.001
 
 
-async def back_up(bus: Bus, patience_seconds: float) -> Archive:
+async def back_up(bus: Bus, patience_seconds: float, *, with_history: bool = False) -> Archive:
     bus.quorum_test = reaches_the_store
     taken, cell = datetime.now(UTC), bus.options.prefix
     # The ledger first: an allocator waits until the facility has every revision that it names.
@@ -35,7 +40,32 @@ async def back_up(bus: Bus, patience_seconds: float) -> Archive:
         raise InvalidRequest(
             f"the cell {cell} has stored nothing; check --nats and --prefix", "not_found"
         )
-    return Archive(cell, taken, ledger, facility)
+    # The history last: what has left the ledger since is in its streams by now.
+    streams = HistoryStreams(bus)
+    lanes = [
+        await patiently(partial(_read_history, streams, lane), patience_seconds)
+        for lane in (Lane if with_history else ())
+    ]
+    return Archive(cell, taken, ledger, facility, lanes)
+
+
+async def _read_history(streams: HistoryStreams, lane: Lane) -> list[bytes]:
+    if (info := await streams.streams[lane].info()) is None:
+        return []
+    found = streams.read(lane, info.state.first_seq, info.state.last_seq)
+    return [data async for some in found for _, data in some]
+
+
+async def _restore_history(bus: Bus, lanes: list[list[bytes]], patience_seconds: float) -> None:
+    """A restore that is run again stores a second copy, which the index drops."""
+    streams, retention = HistoryStreams(bus), Retention.wanted()
+    if any(lanes) and retention.max_bytes != 0:
+        replicas = 3 if bus.nats.is_clustered else 1
+        probe = Probe(bus, (await account_of(bus)).limits.max_storage // replicas)
+        await streams.set_up(retention, await streams.infos(), probe)
+        for lane, messages in zip(Lane, lanes, strict=True):
+            for data in messages:
+                await patiently(partial(streams.publish, lane, data), patience_seconds)
 
 
 async def restore_into(
@@ -53,6 +83,7 @@ async def restore_into(
     try:
         for journal in (ledger, facility):
             await asyncio.wait_for(journal.bar(), patience_seconds)
+        await _restore_history(bus, archive.history, patience_seconds)
         for journal, records in ((facility, archive.facility), (ledger, archive.ledger)):
             async with asyncio.timeout(patience_seconds + _SECONDS_FOR_A_RECORD * len(records)):
                 await journal.compact(records, barred=True)

@@ -10,6 +10,9 @@ import msgspec
 
 from wattshed.messages import Facility, Hold, HoldStatus, TimedCap
 from wattshed.units import parse_seconds, parse_watts
+from wattshed_services.store.history import Happened
+
+EVENTS_KEPT = 1_000
 
 
 class Change(msgspec.Struct, omit_defaults=True):
@@ -22,6 +25,8 @@ class Change(msgspec.Struct, omit_defaults=True):
     labels: dict[str, dict[str, str]] = {}
     request: str | None = None  # a digest, by which a repeat is known
     expired: tuple[str, ...] = ()  # those of `lifted` that had ended anyway
+    event: Happened | None = None  # its number is its revision
+    confirmed: int = 0  # a revision that an allocator has put into its ledger
 
 
 CHANGES = msgspec.msgpack.Decoder(Change)
@@ -29,13 +34,19 @@ CHANGES = msgspec.msgpack.Decoder(Change)
 
 @dataclass
 class FacilityState:
+    """`events` wait here for an allocator to take them into the history."""
+
     revision: int = 0
     settings: Facility = field(default_factory=Facility)
     holds: dict[str, HoldStatus] = field(default_factory=dict)
     labels: dict[str, dict[str, str]] = field(default_factory=dict)
+    events: tuple[Happened, ...] = ()
 
     def apply(self, change: Change) -> None:
         self.revision = change.revision
+        if change.event:
+            waiting = (event for event in self.events if event.number > change.confirmed)
+            self.events = (*waiting, change.event)[-EVENTS_KEPT:]
         self.settings = change.settings or self.settings
         for hold_id in change.lifted:
             self.holds.pop(hold_id, None)
@@ -47,15 +58,18 @@ class FacilityState:
 
     def reset(self) -> None:
         self.revision, self.settings, self.holds, self.labels = 0, Facility(), {}, {}
+        self.events = ()
 
     def copy(self) -> "FacilityState":
-        return FacilityState(self.revision, self.settings, dict(self.holds), dict(self.labels))
+        holds, labels = dict(self.holds), dict(self.labels)
+        return FacilityState(self.revision, self.settings, holds, labels, self.events)
 
     def snapshot(self) -> Iterator[Change]:
         """Small changes that rebuild this state from nothing."""
         yield Change(self.revision, self.settings)
         yield from (Change(self.revision, held=(hold,)) for hold in self.holds.values())
         yield from (Change(self.revision, labels={n: ls}) for n, ls in self.labels.items())
+        yield from (Change(self.revision, event=event) for event in self.events)
 
     def applying(self, facility: Facility, now: datetime, traceparent: str | None = None) -> Change:
         """The change that `facility apply` makes. It lifts only holds and caps that a file made."""

@@ -36,6 +36,7 @@ class StoreFull(Unavailable):
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"the store is full: {cause}; free space or raise the limit", "store_full")
+        self.cause = cause
 
 
 class _Error(msgspec.Struct):
@@ -117,7 +118,7 @@ _decode = msgspec.json.Decoder(_Answer).decode
 
 
 class Stream:
-    """A stream that takes `subjects`, and never drops a message by itself."""
+    """A stream that takes `subjects`. By default it never drops a message by itself."""
 
     def __init__(self, bus: Connection, name: str, *subjects: str) -> None:
         self.name = name.upper()

@@ -16,6 +16,7 @@ from wattshed._input.json_reader import parse_json
 from wattshed._input.strict import convert
 from wattshed._transport import quorum, traces
 from wattshed._transport.connection import SUBJECT_BYTES, Connection, NoAnswer
+from wattshed._transport.who import as_headers
 from wattshed.errors import InvalidRequest, Unavailable, WattshedError, error_for
 from wattshed.messages import ErrorDetail, ErrorReply
 from wattshed.messages._base import checked
@@ -63,8 +64,9 @@ class Delivery(Generic[Message]):
 class Bus(Connection):
     """A connection to one cell. It leaves a server that fails its `quorum_test`."""
 
-    def __init__(self, options: BusOptions, name: str) -> None:
+    def __init__(self, options: BusOptions, name: str, who: str | None = None) -> None:
         super().__init__(options, name)
+        self._who = as_headers(who)
         self.quorum_test: quorum.Test = quorum.hears_the_leader
         self._staying: asyncio.Task[None] | None = None
 
@@ -95,8 +97,9 @@ class Bus(Connection):
         """One attempt. An error reply is raised as its exception."""
         subject = route.subject(self.options.prefix, name)
         with traces.sending(route.pattern(self.options.prefix)):
+            headers = (traces.headers() or {}) | self._who
             try:
-                answer = await self.ask(subject, encode(message), traces.headers(), timeout)
+                answer = await self.ask(subject, encode(message), headers or None, timeout)
             except NoAnswer as error:
                 raise Unanswered(error, route.receiver) from None
         if answer.data.startswith(b'{"error"'):

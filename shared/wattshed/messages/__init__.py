@@ -29,6 +29,16 @@ from wattshed.messages.facility import (
     Receipt,
     TimedCap,
 )
+from wattshed.messages.history import (
+    HistoryQuery,
+    PastEvent,
+    PowerHistory,
+    PowerPoint,
+    PowerQuery,
+    Usage,
+    UsageQuery,
+    UsageRow,
+)
 from wattshed.messages.inventory import Agent, Card, Inventory, Presence, RollCall
 from wattshed.messages.power import Doubt, Draw, Draws, MeterRef, Pushed, Reading, Taken
 from wattshed.messages.power_limits import CardPower, CardReport, Limits
@@ -100,6 +110,7 @@ __all__ = [
     "FacilityStatus",
     "FeedLoad",
     "GrantedCard",
+    "HistoryQuery",
     "Hold",
     "HoldPreview",
     "HoldRef",
@@ -115,6 +126,10 @@ __all__ = [
     "NodeRef",
     "NodeStatus",
     "Page",
+    "PastEvent",
+    "PowerHistory",
+    "PowerPoint",
+    "PowerQuery",
     "Presence",
     "Pushed",
     "QueueListing",
@@ -143,6 +158,9 @@ __all__ = [
     "TeamUse",
     "TimedCap",
     "Update",
+    "Usage",
+    "UsageQuery",
+    "UsageRow",
     "Waiting",
     "Workload",
     "WorkloadListing",

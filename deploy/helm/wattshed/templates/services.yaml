@@ -1,5 +1,5 @@
 {{- $users := dict "kubernetes" "kubernetes" "console" "operator" }}
-{{- range $name := list "allocator" "facility" "telemetry" "kubernetes" "console" }}
+{{- range $name := list "allocator" "facility" "telemetry" "history" "kubernetes" "console" }}
 {{- $this := list $ $name }}
 {{- $values := get $.Values (eq $name "kubernetes" | ternary "frontEnd" $name) }}
 {{- $port := eq $name "console" | ternary 8080 9464 }}
@@ -59,6 +59,11 @@ spec:
           ports: [{name: {{ eq $name "console" | ternary "http" "metrics" }}, containerPort: {{ $port }}}]
           {{- include "wattshed.probes" $port | nindent 10 }}
           resources: {{ toJson $values.resources }}
+          {{- if eq $name "history" }}
+          # Its index is a temporary file, and is rebuilt from JetStream at each start.
+          volumeMounts: [{name: index, mountPath: /var/tmp}]
+      volumes: [{name: index, emptyDir: {}}]
+          {{- end }}
           {{- with $values.configSecret }}
           volumeMounts: [{name: config, mountPath: /etc/wattshed, readOnly: true}]
       volumes: [{name: config, secret: {secretName: {{ quote . }}}}]

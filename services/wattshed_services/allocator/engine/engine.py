@@ -21,6 +21,7 @@ from wattshed_services.allocator.engine.handlers import (
     liveness,
     nodes,
     notifications,
+    outbox,
     placing,
     power_limits,
     readings,
@@ -35,6 +36,8 @@ from wattshed_services.allocator.engine.handlers.making_room import MakingRoom
 from wattshed_services.allocator.engine.io import (
     Continue,
     FacilityChanged,
+    HistoryLost,
+    HistoryShipped,
     Input,
     Output,
     Request,
@@ -118,10 +121,16 @@ class Engine:
     """
 
     def __init__(
-        self, state: State, seed: str, now: float, listening_until: float = LONG_AGO
+        self,
+        state: State,
+        seed: str,
+        now: float,
+        listening_until: float = LONG_AGO,
+        *,
+        records_history: bool = False,
     ) -> None:
         self.state = state
-        self.leader = leader = LeaderState(state, seed, now, listening_until)
+        self.leader = leader = LeaderState(state, seed, now, listening_until, records_history)
         self._jobs: deque[_Job] = deque()
         self._waiting: dict[str, deque[_Job]] = {}
         """By the name of each workload that has a job: the jobs that wait for that one."""
@@ -152,7 +161,7 @@ class Engine:
     def step(self, given: Input, now: float) -> Output:
         """Each step is short. A request that it leaves unanswered needs `Continue`."""
         leader = self.leader
-        leader.now, leader.trace_id = now, None
+        leader.now, leader.trace_id, leader.request = now, None, None
         readings.expire(leader)
         if self.state.facility.holds:
             calendar.follow(leader)
@@ -169,6 +178,10 @@ class Engine:
                 self._tick(given)
             case Surroundings():
                 leader.surroundings = given
+            case HistoryShipped():
+                outbox.shipped(leader, given)
+            case HistoryLost():
+                outbox.lost(leader, given)
             case _:
                 assert_never(given)
         output, leader.output = leader.output, Output()
@@ -229,7 +242,7 @@ class Engine:
 
     def _advance(self, job: _Job, is_new: bool = False) -> None:
         leader, request = self.leader, job.request
-        leader.trace_id = request.trace_id
+        leader.trace_id, leader.request = request.trace_id, request
         try:
             reply = self._run_a_slice(job)
         except StopIteration as end:
@@ -291,5 +304,7 @@ class Engine:
                 leader.commit(MinutePassed())
             if leader.queue.has_teams and (noted := leader.queue.usage.noted()).teams:
                 leader.commit(noted)
+        if leader.history:
+            leader.history.tick()
         if tick.beat:
             leader.notify("beat", "")

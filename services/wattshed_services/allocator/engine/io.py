@@ -8,6 +8,7 @@ from wattshed.messages import Event, Limits, Workload
 from wattshed.subjects import Route
 from wattshed_services.allocator.engine.model.records import RejectionRecord
 from wattshed_services.store.facility import FacilityState
+from wattshed_services.store.history import Lane
 
 
 @dataclass(slots=True, eq=False)
@@ -15,6 +16,7 @@ class Request:
     route: Route[Any, Any]
     message: Any
     trace_id: str | None = None
+    who: str | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,22 @@ class Tick:
     after_deafness: bool = False
 
 
+@dataclass(frozen=True)
+class HistoryShipped:
+    """The oldest items of a lane's outbox are in their stream."""
+
+    lane: Lane
+    count: int
+
+
+@dataclass(frozen=True)
+class HistoryLost:
+    """Give up all of a lane's outbox, and leave a note of the gap in its place."""
+
+    lane: Lane
+    cause: str
+
+
 class Surroundings(NamedTuple):
     """What the engine cannot see for itself.
 
@@ -57,7 +75,16 @@ class Surroundings(NamedTuple):
     store_shortage: str | None = None
 
 
-Input = Request | Continue | Submit | FacilityChanged | Tick | Surroundings
+Input = (
+    Request
+    | Continue
+    | Submit
+    | FacilityChanged
+    | Tick
+    | Surroundings
+    | HistoryShipped
+    | HistoryLost
+)
 
 
 class Wait(NamedTuple):

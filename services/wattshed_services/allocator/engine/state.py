@@ -11,6 +11,7 @@ from wattshed_services.allocator.engine.model import format1, specs
 from wattshed_services.allocator.engine.model import records as r
 from wattshed_services.allocator.engine.model.meters import Meters
 from wattshed_services.allocator.engine.model.nodes import LONG_AGO, NEVER, Booking, Node
+from wattshed_services.allocator.engine.model.outbox import Outbox
 from wattshed_services.allocator.engine.model.policy import Policy
 from wattshed_services.allocator.engine.model.run_times import RunTimes
 from wattshed_services.allocator.engine.model.shapes import shape_of
@@ -19,6 +20,7 @@ from wattshed_services.allocator.engine.model.workloads import WorkloadState
 from wattshed_services.allocator.engine.scheduler.packing import Packing
 from wattshed_services.allocator.engine.scheduler.scheduler import Scheduler
 from wattshed_services.store.facility import FacilityState
+from wattshed_services.store.history import Lane
 
 
 class State:
@@ -34,6 +36,7 @@ class State:
         self.run_times = RunTimes()
         self.usage = r.UsageNoted(0, ())
         self.revisions = r.RevisionsTaken(0)
+        self.outboxes = [Outbox() for _ in Lane]
         self.packing = packing or Packing()
         self.facility_seen = 0
         self.facility = FacilityState()
@@ -57,6 +60,10 @@ class State:
                 self.workloads[record.name] = workload = WorkloadState(record)
                 for replica in record.replicas:
                     self._book(workload, replica, now, {})
+            case r.Recorded():
+                self.outboxes[record.lane].add(record.item)
+            case r.Shipped():
+                self.outboxes[record.lane].remove(record.count)
             case r.Freed():
                 self._free(self.workloads.pop(record.name), record.ran_seconds, now)
             case r.Changed():
@@ -108,6 +115,7 @@ class State:
             *(meter.noted() for meter in self.meters),
             *self.spent.snapshot(),
             *self.run_times.snapshot(),
+            *(r.Recorded(n, item) for n, box in enumerate(self.outboxes) for item in box.items),
             self.usage,
             self.revisions,
             r.Learned(self.packing.dump()),

@@ -118,6 +118,7 @@ class _Cell:
         self._serve("telemetry")
         self._serve("discovery", *self._simulated_hosts())
         self._serve_allocator()
+        self._serve("history", "--data", str(self._folder / "history"))
         self._serve_console()
         announce(await self._await(self._probe))
         await race(*(child.keep_running() for child in self._children))

@@ -61,7 +61,7 @@ def book(leader: LeaderState, placed: Placed, dry_run: bool = False) -> Decision
     workload = enter(leader, placed, encoded)
     if placed.status.queued:
         return notifications.announce_queued(leader, workload)
-    leader.notify("workload.placed", f"{placed.name} is placed", view)
+    leader.record(leader.notify("workload.placed", f"{placed.name} is placed", view), workload)
     return view
 
 
@@ -72,6 +72,8 @@ def enter(leader: LeaderState, placed: Placed, encoded: bytes | None = None) -> 
     leader.refusals.pop(placed.name, None)
     leader.remember_name(placed.name)
     leader.renew(workload := leader.state.workloads[placed.name])
+    if leader.history and placed.status.queued:
+        leader.history.of_workload("workload.queued", f"{placed.name} joins the line", workload)
     return workload
 
 
@@ -96,7 +98,9 @@ def refuse(
         leader.refusals.move_to_end(name)
         if len(leader.refusals) > _REFUSALS_KEPT:
             leader.refusals.popitem(last=False)
-    leader.notify("workload.refused", f"{name} is refused", view)
+    event = leader.notify("workload.refused", f"{name} is refused", view)
+    if leader.history:
+        leader.history.of_refusal(event.message, view)
     return view
 
 
@@ -131,7 +135,7 @@ def alter(
         for index in indexes | {replica.index for replica in change.put}:
             head = workload.by_index.head(index)
             siblings.put(index, head.allocations if head else ())
-    notifications.announce(leader, workload, change, why, kind)
+    leader.record(notifications.announce(leader, workload, change, why, kind), workload)
 
 
 def free(leader: LeaderState, workload: WorkloadState, why: str = "is released") -> None:
@@ -142,7 +146,9 @@ def free(leader: LeaderState, workload: WorkloadState, why: str = "is released")
     gone = Decision(
         name, workload.uid, True, leader.trace_id, owner=workload.rules.owner, released=True
     )
-    leader.notify("workload.released", f"{name} {why}", gone)
+    event = leader.notify("workload.released", f"{name} {why}", gone)
+    if leader.history:
+        leader.history.of_workload(event.kind, event.message, workload)
 
 
 def stopping(replicas: Iterable[Replica]) -> tuple[Replica, ...]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from wattshed.errors import Unavailable
 from wattshed.messages import Confirm, Receipt
-from wattshed.units import format_watts
+from wattshed.units import counted, format_watts
 from wattshed_services.allocator.engine.handlers import (
     calendar,
     liveness,
@@ -18,7 +18,9 @@ from wattshed_services.allocator.engine.index.cluster import ClusterIndex
 from wattshed_services.allocator.engine.model.nodes import Node
 from wattshed_services.allocator.engine.model.policy import Policy, to_watts
 from wattshed_services.allocator.engine.model.records import FacilitySeen
-from wattshed_services.store.facility import FacilityState
+from wattshed_services.allocator.engine.recording.recorder import Recorder
+from wattshed_services.store.facility import EVENTS_KEPT, FacilityState
+from wattshed_services.store.history import Lane
 
 _Caps = Mapping[Node, Mapping[str, int]]
 """By node: the headroom of each capped domain that it is in."""
@@ -36,6 +38,8 @@ def put_in_force(leader: LeaderState, facility: FacilityState) -> None:
     caps = _caps_over(leader.index, relabelled) if relabelled else {}
     with readings.keeping_peaks(leader, state.nodes.values() if replanned else relabelled):
         state.set_facility(facility)
+    if leader.history:
+        _record(leader, leader.history, facility)
     if facility.revision != state.facility_seen:
         leader.commit(FacilitySeen(facility.revision))
     if relabelled:
@@ -57,6 +61,19 @@ def confirm(leader: LeaderState, request: Confirm) -> Receipt:
     # Before the nodes have spoken, every budget would seem to match none.
     standing = warnings.of_facility(leader) if liveness.startup_complete(leader) else ()
     return Receipt(revision, confirmed=True, warnings=(*caused, *standing), caused=caused)
+
+
+def _record(leader: LeaderState, history: Recorder, facility: FacilityState) -> None:
+    """Each event is stored with its revision, so that the next leader knows where to go on."""
+    new = [event for event in facility.events if event.number > leader.state.facility_seen]
+    if len(new) == EVENTS_KEPT and (lost := new[0].number - 1 - leader.state.facility_seen):
+        leader.commit(FacilitySeen(new[0].number - 1))
+        why = f"the history lacks {counted(lost, 'change')} of the facility, as no allocator led"
+        history.of_gap(Lane.MAIN, why, is_of_usage=False)
+    for event in new:
+        leader.commit(FacilitySeen(event.number))
+        history.of_facility(event)
+    history.begin()
 
 
 def _caps_over(index: ClusterIndex, nodes: Sequence[Node]) -> _Caps:

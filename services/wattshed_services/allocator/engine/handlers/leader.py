@@ -9,12 +9,13 @@ from wattshed.errors import InvalidRequest
 from wattshed.messages import Decision, Event, WorkloadRef
 from wattshed_services.allocator.engine.index.calendar import Calendar, Window
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
-from wattshed_services.allocator.engine.io import Output, Surroundings
+from wattshed_services.allocator.engine.io import Output, Request, Surroundings
 from wattshed_services.allocator.engine.model import records
 from wattshed_services.allocator.engine.model.nodes import LONG_AGO, Node
 from wattshed_services.allocator.engine.model.records import Freed, Record, RejectionRecord
 from wattshed_services.allocator.engine.model.workloads import WorkloadState
 from wattshed_services.allocator.engine.queueing.queue import Queue
+from wattshed_services.allocator.engine.recording.recorder import Recorder
 from wattshed_services.allocator.engine.scheduler.siblings import Siblings
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.allocator.engine.steering.control import Control
@@ -37,12 +38,17 @@ class Blocked(NamedTuple):
 class LeaderState:
     """Besides the state, it holds what only a leader knows. The next leader starts that afresh."""
 
-    def __init__(self, state: State, seed: str, now: float, listening_until: float) -> None:
+    def __init__(
+        self, state: State, seed: str, now: float, listening_until: float, records_history: bool
+    ) -> None:
         self.state = state
         self.output = Output()
         self.now = now
         self.trace_id: str | None = None
+        self.request: Request | None = None
+        """The one that is being decided."""
         self.surroundings = Surroundings()
+        self.history = Recorder(self, seed) if records_history else None
         self.queue = Queue(state, now)
         self._control = Control(state)
         self.watts_freed_for: list[str] = []
@@ -103,10 +109,14 @@ class LeaderState:
         return self._control
 
     def commit(self, record: Record, encoded: bytes | None = None) -> None:
+        if self.history:
+            self.history.before(record)
         self.output.records.append(encoded or records.encode(record))
         freed = self.state.workloads[record.name] if type(record) is Freed else None
         self.state.apply(record, self.now)
         self.queue.follow(record, freed, self.now)
+        if self.history:
+            self.history.after(record, freed)
 
     def notify(
         self,
@@ -126,7 +136,15 @@ class LeaderState:
         self.output.events.append(event)
         if decision:
             self.recent.appendleft(event)
+        elif self.history and kind not in ("beat", "replica.changed"):
+            self.history.of_cell(event)
         return event
+
+    def record(self, event: Event, workload: WorkloadState) -> None:
+        """Keep a workload's event in the history, right after the record that it tells of."""
+        if self.history:
+            kind = "workload.changed" if event.change else event.kind
+            self.history.of_workload(kind, event.message, workload, event.decision)
 
     def renew(self, workload: WorkloadState) -> None:
         if workload.rules.lease_seconds is not None and workload.status.phase != "orphaned":

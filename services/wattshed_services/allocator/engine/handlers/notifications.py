@@ -1,6 +1,6 @@
 """Tells watchers of a workload's changes, at a cost that follows the change."""
 
-from wattshed.messages import Decision
+from wattshed.messages import Decision, Event
 from wattshed_services.allocator.engine.handlers import views
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.model.nodes import Node
@@ -16,27 +16,28 @@ _SECONDS_BETWEEN_SUMMARIES_FOR_A_REPLICA = 0.001
 
 def announce(
     leader: LeaderState, workload: WorkloadState, change: Changed, why: str, kind: str | None
-) -> None:
+) -> Event:
     if kind:
         leader.pending_summaries.pop(workload.name, None)
-        leader.notify(kind, f"{workload.name} {why}", views.decision(leader, workload))
-        return
+        return leader.notify(kind, f"{workload.name} {why}", views.decision(leader, workload))
     if len(workload.replicas) <= MANY_REPLICAS or change.templates:
-        announce_whole(leader, workload, why)
-        return
+        return announce_whole(leader, workload, why)
     event = leader.notify("replica.changed", f"{workload.name}: {why}")
     event.change = views.partial(leader, workload, change.put, change.gone)
     # Programs that know only `workload.changed` get it a little later, once for many changes.
     delay = len(workload.replicas) * _SECONDS_BETWEEN_SUMMARIES_FOR_A_REPLICA
     leader.pending_summaries.setdefault(workload.name, leader.now + delay)
+    return event
 
 
 def announce_whole(
     leader: LeaderState, workload: WorkloadState, why: str, repeats: bool = False
-) -> None:
+) -> Event:
     leader.pending_summaries.pop(workload.name, None)
     view = views.decision(leader, workload)
-    leader.notify("workload.changed", f"{workload.name}: {why}", view).repeats = repeats
+    event = leader.notify("workload.changed", f"{workload.name}: {why}", view)
+    event.repeats = repeats
+    return event
 
 
 def announce_queued(leader: LeaderState, workload: WorkloadState) -> Decision:

@@ -39,6 +39,8 @@ def hear(leader: LeaderState, report: CardReport) -> None:
             control.revision = host.host_revision = report.revision
         raise InvalidRequest(f"{node.name} reports the revision {report.revision}, never sent")
     host.hear(report, leader.now)
+    if leader.history:
+        leader.history.samples.hear_cards(node)
     if host.is_confirmed:
         control.unconfirmed.pop(node, None)
         if host.is_ignoring:

@@ -142,6 +142,8 @@ def _take(leader: LeaderState, meter: Meter, draw: Draw) -> str | None:
     if not (draw.repeat and meter.samples):
         _sample(leader, meter, draw, to_units(draw.watts), taken)
     meter.watts, meter.taken, meter.error = draw.watts, taken, None
+    if leader.history:
+        leader.history.samples.read(meter.domain, meter.name, draw.watts, taken, draw.cards_only)
     leader.state.meters.judge(meter, leader.now, leader.state.policy.fresh_seconds)
     if meter.stale != was_stale:
         _turned(leader, meter)

@@ -76,7 +76,8 @@ def _book(leader: LeaderState, entry: Entry, found: Found, is_behind: bool) -> b
     leader.trace_id = workload.trace_id
     if is_first:
         leader.commit(change)
-        leader.notify("workload.placed", f"{name} is placed", views.decision(leader, workload))
+        view = views.decision(leader, workload)
+        leader.record(leader.notify("workload.placed", f"{name} is placed", view), workload)
     else:
         booking.alter(leader, workload, change, f"{added[0].id} starts from the line")
     waited = leader.now - entry.joined if before.issued else leader.wall - entry.since

@@ -1,8 +1,8 @@
 """What the ledger holds: outcomes, so that a replay never decides anything again.
 
-Each record is whole in itself, so the ledger may split a batch between any two. Stored ledgers
-must always replay: add fields only at the end and with a default, and never reuse a tag.
-`format1` has the records that are only read.
+Each record is whole in itself, so the ledger may split a batch anywhere but before a `Rider`.
+Stored ledgers must always replay: add fields only at the end and with a default, and never reuse
+a tag. `format1` has the records that are only read.
 """
 
 from typing import Literal
@@ -288,6 +288,20 @@ class RevisionsTaken(Stored, frozen=True, tag="limit_revisions"):
     last: int
 
 
+class Recorded(Stored, frozen=True, tag="history"):
+    """An encoded item of history, which the ledger keeps until it is in its `lane`'s stream."""
+
+    lane: int
+    item: bytes
+
+
+class Shipped(Stored, frozen=True, tag="shipped"):
+    """The oldest items of a lane have reached their stream, or were given up."""
+
+    lane: int
+    count: int
+
+
 class Epoch(Stored, frozen=True, tag="epoch"):
     """A new leader's first record, or with `resigned` a leader's last.
 
@@ -316,7 +330,14 @@ Record = (
     | RunsNoted
     | UsageNoted
     | RevisionsTaken
+    | Recorded
+    | Shipped
     | Epoch
 )
+
+
+class Rider(bytes):
+    """An encoded record that must be stored in the same append as the one before it."""
+
 
 encode = msgspec.msgpack.Encoder().encode

@@ -21,7 +21,7 @@ _REMEMBERED = 256
 
 
 @dataclass
-class StateWithHistory(FacilityState):
+class StateWithReceipts(FacilityState):
     """`done` is by a digest of the request. Every instance builds it from the journal."""
 
     done: dict[str, Summary] = field(default_factory=dict)

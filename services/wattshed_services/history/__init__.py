@@ -1,0 +1,1 @@
+"""The history service: it indexes the history's streams in SQLite, and answers from that."""

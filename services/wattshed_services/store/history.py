@@ -1,0 +1,161 @@
+"""What the history's streams hold. The allocator writes it, and the history service reads it.
+
+Stored history must always be readable: add fields only at the end and with a default, and never
+reuse a tag.
+"""
+
+import contextlib
+import zlib
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+
+import msgspec
+
+from wattshed_services.store.entries import FORMAT, Entry, decode_entry, encode
+
+NOTHING = msgspec.Raw(encode(None))
+
+GAP = "history.gap"
+REFUSED = "workload.refused"
+
+_MOST_UNPACKED_BYTES = 64 << 20
+
+
+class Lane(IntEnum):
+    """Refusals have a stream of their own, so that a flood of them pushes out nothing else."""
+
+    MAIN = 0
+    REFUSALS = 1
+
+
+class _Stored(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Stamped(_Stored):
+    """`number` rises within one leader's `term`. By these a reader knows a copy of an item."""
+
+    term: int
+    number: int
+    time: float
+
+
+class Happened(Stamped, tag=1):
+    """An event, with the fields of `PastEvent`.
+
+    `detail` is a `Decision`, or for a change of the facility its differences.
+    """
+
+    kind: str
+    message: str
+    trace_id: str | None = None
+    who: str | None = None
+    request: str | None = None
+    asked: msgspec.Raw = NOTHING
+    domains: Sequence[str] = ()
+    detail: msgspec.Raw = NOTHING
+    workload: str | None = None
+    uid: str | None = None
+    team: str | None = None
+    user: str | None = None
+    request_id: str | None = None
+
+
+class Tenant(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """A workload. With no `uid`, whatever uses cards that their host reports as `used`."""
+
+    uid: str = ""
+    workload: str | None = None
+    team: str | None = None
+    user: str | None = None
+
+
+class Held(Stamped, tag=2):
+    """What a tenant now has on some nodes.
+
+    Each row has the node, the tenant's GPUs and planned watts there, and the planned watts of all
+    the node's shards.
+    """
+
+    tenant: Tenant
+    nodes: Sequence[tuple[str, float, float, float]]
+
+
+class NodeState(Stamped, tag=3):
+    """All of a node, with each tenant's GPUs and planned watts. With no `domains`, it is removed.
+
+    One that `continues` the item before it only adds tenants.
+    """
+
+    name: str
+    domains: tuple[str, ...] = ()
+    base_watts: float = 0
+    shard_watts: float = 0
+    tenants: Sequence[tuple[Tenant, float, float]] = ()
+    continues: bool = False
+
+
+class Census(Stamped, tag=4):
+    """Between one of these and the next, which `is_done`, every node has its `NodeState`."""
+
+    is_done: bool
+
+
+class DomainSample(_Stored):
+    """`other_watts` is the other load of this domain, without that of the domains within it."""
+
+    domain: str
+    planned_watts: float
+    other_watts: float = 0
+    limit_watts: float | None = None
+    least_headroom_watts: float | None = None
+
+
+class MeterSample(_Stored):
+    """A reading of a node's cards alone comes with the planned `core_watts` that it lacks."""
+
+    domain: str
+    mean_watts: float
+    peak_watts: float
+    core_watts: float | None = None
+
+
+class Sampled(Stamped, tag=5):
+    """The interval from `start` to `time`. One that has `more` goes on in the next item."""
+
+    start: float
+    domains: Sequence[DomainSample] = ()
+    meters: Sequence[MeterSample] = ()
+    more: bool = False
+
+
+class Forget(Stamped, tag=6):
+    """Items before this were lost, so who holds what is unknown until the next census."""
+
+
+Item = Happened | Held | NodeState | Census | Sampled | Forget
+
+_ITEMS = msgspec.msgpack.Decoder(list[Item])
+
+
+def within(value: object, most_bytes: float) -> msgspec.Raw:
+    """A value to store, or `NOTHING` if it is too large."""
+    data = encode(value)
+    return msgspec.Raw(data) if len(data) <= most_bytes else NOTHING
+
+
+def pack(items: Sequence[bytes]) -> bytes:
+    """Encoded items as one message. They repeat so much that it is several times smaller."""
+    squeezed = zlib.compress(encode(list(map(msgspec.Raw, items))), 1)
+    return encode(Entry(FORMAT, "", [msgspec.Raw(encode(squeezed))]))
+
+
+def unpack(message: bytes) -> Iterator[Item]:
+    """Nothing, for bytes that no Wattshed wrote."""
+    entry = decode_entry(message)
+    for raw in entry.records if entry else ():
+        with contextlib.suppress(msgspec.DecodeError, zlib.error, UnicodeError):
+            squeezed = msgspec.msgpack.decode(raw, type=bytes)
+            yield from _ITEMS.decode(
+                zlib.decompressobj().decompress(squeezed, _MOST_UNPACKED_BYTES)
+            )
