@@ -239,3 +239,7 @@ Resume:
   - {}
 Resumed:
   - {resumed: true}
+CapacityQuery:
+  - {workload: {name: train, gpus: 8}}
+CapacityReport:
+  - {fits: 4}

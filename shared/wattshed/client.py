@@ -295,6 +295,10 @@ class Client:
         """How a timed cap would be met by what runs now. Nothing changes."""
         return await self._call(subjects.PREVIEW_CAP, as_message(timed_cap, m.TimedCap))
 
+    async def capacity(self, query: m.CapacityQuery | Fields) -> m.CapacityReport:
+        """How many more of a workload would fit, and which caps to raise. Nothing is booked."""
+        return await self._call(subjects.CAPACITY, as_message(query, m.CapacityQuery))
+
     async def lift(
         self,
         domain: str,

@@ -104,6 +104,7 @@ LIFT = _route("facility.release", m.HoldRef, m.Receipt, "Lift a domain's holds."
 LABEL = _route("facility.label", m.Labels, m.Receipt, "Set operator labels.", "facility")
 PREVIEW = _route("facility.preview", m.Hold, m.HoldPreview, "What a hold or drain would do.")
 PREVIEW_CAP = _route("facility.preview_cap", m.TimedCap, m.CapPreview, "What a timed cap would do.")
+CAPACITY = _route("facility.capacity", m.CapacityQuery, m.CapacityReport, "How much more fits.")
 DOMAINS = _route("facility.list", m.Listing, m.Page[m.DomainStatus], "List domains.")
 CONFIRM = _route("facility.confirm", m.Confirm, m.Receipt, "Put a revision in force.")
 

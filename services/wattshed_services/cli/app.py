@@ -11,6 +11,7 @@ import typer
 from wattshed.errors import InvalidRequest, WattshedError
 from wattshed_services.cli import (
     backup,
+    capacity,
     events,
     facility,
     hosts,
@@ -55,6 +56,7 @@ app.command()(workloads.release)
 app.command()(workloads.workloads)
 app.command()(queue.queue)
 app.command()(teams.teams)
+app.command()(capacity.capacity)
 app.command()(workloads.explain)
 app.command()(events.events)
 app.command()(labels.label)

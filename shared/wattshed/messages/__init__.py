@@ -1,6 +1,7 @@
 """Every message on the bus. `proto/` is generated from these structs."""
 
 from wattshed.messages.adoptions import AdoptedCard, AdoptedReplica, AdoptedShard, Adoption
+from wattshed.messages.capacity import CapacityQuery, CapacityReport
 from wattshed.messages.decisions import (
     Decision,
     ErrorDetail,
@@ -77,6 +78,8 @@ __all__ = [
     "Apply",
     "Budget",
     "CapPreview",
+    "CapacityQuery",
+    "CapacityReport",
     "Caps",
     "Card",
     "CardPower",

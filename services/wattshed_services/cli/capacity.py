@@ -1,0 +1,5 @@
+"""`wattshed capacity`."""
+
+
+def capacity() -> None:
+    raise NotImplementedError
