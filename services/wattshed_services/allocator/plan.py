@@ -8,6 +8,7 @@ from msgspec.structs import astuple
 
 from wattshed import subjects
 from wattshed.messages import CardPower, CardReport, Decision, Draws, Facility, ReplicaRef, Workload
+from wattshed.messages.capacity import CapacityQuery, CapacityReport
 from wattshed_services.allocator.engine.engine import Engine
 from wattshed_services.allocator.engine.handlers import power_limits, warnings
 from wattshed_services.allocator.engine.io import (
@@ -65,14 +66,24 @@ def engine_for(
     return engine
 
 
+def _checked_engine(cluster: Cluster, now: float, warn: Callable[[str], None]) -> Engine:
+    engine = engine_for(cluster, now, warn=warn)
+    for warning in warnings.of_facility(engine.leader):
+        warn(warning)
+    return engine
+
+
+def capacity(cluster: Cluster, query: CapacityQuery, warn: Callable[[str], None]) -> CapacityReport:
+    now = time.time()
+    return _checked_engine(cluster, now, warn).ask(subjects.CAPACITY, query, now)
+
+
 def plan(
     cluster: Cluster, workloads: Iterable[Workload], warn: Callable[[str], None] = lambda _: None
 ) -> list[Decision]:
     """Place the workloads in order."""
     now = time.time()
-    engine = engine_for(cluster, now, warn=warn)
-    for warning in warnings.of_facility(engine.leader):
-        warn(warning)
+    engine = _checked_engine(cluster, now, warn)
     decisions = [engine.ask(subjects.PLACE, workload, now) for workload in workloads]
     if not (engine.leader.control.hosts or engine.leader.queue.line):
         return decisions

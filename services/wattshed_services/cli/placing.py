@@ -1,7 +1,7 @@
 """Commands that take specs: `place`, `update`, `adopt` and `plan`."""
 
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
@@ -98,7 +98,7 @@ def place(
         raise InvalidRequest("give either -f FILE, or a name with flags; not both")
     if not file and name is None:
         raise InvalidRequest("give -f FILE, or a name with flags, as in: place llama --gpus 2")
-    workloads = _load(file, Workload) if file else [_from_flags(fields)]
+    workloads = _load(file, Workload) if file else [from_flags(fields)]
     if queue:
         workloads = [replace(workload, queue=True) for workload in workloads]
     if wait and dry_run:
@@ -170,10 +170,14 @@ def _belonging(adoption: Adoption, team: str | None, user: str | None) -> Adopti
     )
 
 
-def _from_flags(fields: dict[str, Any]) -> Workload:
+def from_flags(fields: dict[str, Any]) -> Workload:
+    selector = checked("selector", read_labels, fields.get("selector", ()))
+    return convert(fields | {"selector": selector}, Workload)
+
+
+def read_labels(flags: Iterable[str]) -> dict[str, str]:
     # A comma parts pairs, as in kubectl, but not the feeds of `pdu=a,b`.
-    pairs = (p for flag in fields.get("selector", ()) for p in re.split(r",(?=[^,=]+=)", flag))
-    return convert(fields | {"selector": checked("selector", read_pairs, pairs)}, Workload)
+    return read_pairs(pair for flag in flags for pair in re.split(r",(?=[^,=]+=)", flag))
 
 
 def _load(file: Path, kind: type[Item], read: Callable[[object], Item] | None = None) -> list[Item]:

@@ -11,6 +11,7 @@ from wattshed_services.allocator.engine.model.workloads import WorkloadState
 from wattshed_services.allocator.engine.queueing.attempts import Attempts
 from wattshed_services.allocator.engine.queueing.claims import Claim, Claims
 from wattshed_services.allocator.engine.queueing.empty_hall import EmptyHall
+from wattshed_services.allocator.engine.queueing.hall_copy import HallCopy
 from wattshed_services.allocator.engine.queueing.line import Line
 from wattshed_services.allocator.engine.queueing.order import Entry, Order
 from wattshed_services.allocator.engine.queueing.probes import Probes
@@ -59,6 +60,7 @@ class Queue:
         self.probes, self.attempts = Probes(state), Attempts()
         self.timed_caps = TimedCaps(state)
         self.empty_hall = EmptyHall(state.index)
+        self.hall_copy = HallCopy(state)
         self.round: Sliced[None] | None = None
         self.is_due = False
         self.wake_at = NEVER

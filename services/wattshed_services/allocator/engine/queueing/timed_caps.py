@@ -1,7 +1,7 @@
 """What timed caps mean for work that would start now or later, and run for some time."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -31,11 +31,23 @@ class TimedCaps:
         if self._ending:
             self._changed.add(name)
 
-    def holdbacks(self, start: float, ends: float, *, is_now: bool) -> list[Holdback]:
+    def freed(self, start: float, ends: float) -> dict[str, int]:
+        """By id of each cap that starts between these times: what will have ended by then."""
+        index = self._state.index
+        return {
+            window.hold.id: self._ending_by(window, index.domains.by_name[window.hold.domain])
+            for window in index.calendar.caps_ahead
+            if start < window.start < ends < NEVER
+        }
+
+    def holdbacks(
+        self, start: float, ends: float, *, is_now: bool, known: Mapping[str, int] | None = None
+    ) -> list[Holdback]:
         """How much less than today the caps allow work that runs between these wall-clock times.
 
         That may be more, for a start after a cap has ended. For a start that `is_now`, work that
-        will have ended when a cap starts is not counted against it.
+        will have ended when a cap starts is not counted against it. A state with no workloads is
+        told that as `known`, from another's `freed`.
         """
         index = self._state.index
         least: dict[Cap, tuple[int, Window | None]] = {}
@@ -44,7 +56,9 @@ class TimedCaps:
             least.setdefault(cap, (self._limit(cap.budget_watts or math.inf), None))
             is_met = window.takes_effect <= start < window.end
             if is_met or (start < window.start < ends < NEVER):
-                freed = self._ending_by(window, cap.domain) if is_now and not is_met else 0
+                freed = 0
+                if is_now and not is_met:
+                    freed = known[window.hold.id] if known else self._ending_by(window, cap.domain)
                 if (limit := self._limit(window.cap_watts) + freed) < least[cap][0]:
                     least[cap] = limit, window
         return list(self._differences(least, ends))

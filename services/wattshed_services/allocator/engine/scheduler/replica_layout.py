@@ -1,7 +1,7 @@
 """The ways to lay out one replica: group by group, and in a group shard by shard."""
 
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from wattshed_services.allocator.engine.scheduler.ranking import CandidateGroup,
 from wattshed_services.allocator.engine.scheduler.shape_cache import ShapeCache, ShapeCaches
 
 _POOLS_FILTERED_IN_A_STEP = 1_000
+_ANY_NUMBER = 1 << 40
 
 
 class OutOfSteps(Exception):
@@ -115,6 +116,46 @@ class ReplicaLayout:
     def may_fit(self, replicas: int) -> bool:
         """False where a bound proves that so many replicas do not fit."""
         return all(self._part_may_fit(part, replicas) for part in self._parts)
+
+    def most_replicas(self) -> int:
+        """No more fit."""
+        results = ((part, part.filter.run(part.family)) for part in self._parts)
+        return min(
+            part.filter.capacity_bound(result, result.open, _ANY_NUMBER) // len(part.ranks)
+            for part, result in results
+        )
+
+    def sweep(self) -> Iterator[Sequence[Assignment]]:
+        """Replica after replica, filling each pool in turn, the cheapest watts first.
+
+        Pools are filtered and ranked once, so this is for one group, and not for strict spread.
+        What it gives stays on the transaction. It gives an empty replica when a pool proves full.
+        """
+        (part,), transaction = self._parts, self._transaction
+        ranking = Ranking(part.filter, self._leaving, thrifty=True)
+        for group in ranking.groups(self.filter(), self._least_pools(part), None):
+            pools = deque(self._arrays.pools[pool] for pool in group.pools.tolist())
+            while pools:
+                start, used, position = transaction.checkpoint(), Counter[Node](), 0
+                chosen: list[Assignment] = []
+                while len(chosen) < len(part.ranks) and position < len(pools):
+                    pool, rank = pools[position], part.ranks[len(chosen)]
+                    ways = self._shards(part, rank, group.result.cache, pool, True, False)
+                    if used[pool.node] >= self._per_node:
+                        position += 1
+                    elif one := next(ways, None):
+                        chosen.append(one)
+                        used[pool.node] += 1
+                    else:
+                        del pools[position]
+                        yield ()
+                if len(chosen) < len(part.ranks):
+                    transaction.rollback(start)
+                    break
+                yield chosen
+
+    def filters(self) -> list[GroupFilter]:
+        return [part.filter for part in self._parts]
 
     def explain_failure(self) -> Records:
         """Explain the shard that fails, after as many others as the best candidates take."""

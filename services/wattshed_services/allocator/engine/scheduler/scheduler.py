@@ -20,6 +20,7 @@ from wattshed_services.allocator.engine.model.quotas import Allowance
 from wattshed_services.allocator.engine.model.records import Allocation, Template
 from wattshed_services.allocator.engine.model.slices import Sliced
 from wattshed_services.allocator.engine.scheduler import one_shard
+from wattshed_services.allocator.engine.scheduler.filling import Filling
 from wattshed_services.allocator.engine.scheduler.filtering import GroupFilter
 from wattshed_services.allocator.engine.scheduler.packing import Packing
 from wattshed_services.allocator.engine.scheduler.replica_layout import Budget, ReplicaLayout
@@ -112,6 +113,10 @@ class Scheduler:
         room = filtering.capacity_bound(result, result.open, 1)
         transaction.allowance = None
         return room
+
+    def filling(self, template: Template, now: float, terms: Terms) -> Filling:
+        """To lay replica after replica on a new transaction. The index must not change meanwhile."""
+        return Filling(self._fresh_context(Demand(template), now, terms), self._caches)
 
     def find(
         self,
