@@ -11,6 +11,7 @@ from wattshed.errors import WattshedError
 from wattshed.messages import Decision, DomainStatus, HoldStatus, Listing
 from wattshed_services.allocator.engine.handlers import listings, liveness
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
+from wattshed_services.allocator.gpu_metrics import of_gpus
 from wattshed_services.allocator.line_metrics import LineTally, of_the_line
 from wattshed_services.allocator.reporting import DECIDING, main_reason, outcome_of
 from wattshed_services.allocator.term import Term
@@ -119,6 +120,7 @@ async def of_leadership(term: Term | None) -> list[Metric]:
         families.append(gauge("ledger_damaged", text, bool(term.fault)))
         if liveness.startup_complete(term.engine.leader):
             families += of_the_line(term.engine.leader)
+            families += of_gpus(term.engine.leader)
             families += await of_domains(term.engine.leader)
     return families
 

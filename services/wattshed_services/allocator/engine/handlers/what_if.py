@@ -34,7 +34,7 @@ class WhatIf:
         self._set_caps()
         for domain in query.lift:
             self._lift(domain)
-        for hold in (single for hold in query.holds for single in by_domain(hold)):
+        for hold in (single for asked in query.holds for single in by_domain(asked)):
             self._hold(hold)
 
     def warnings(self, index: ClusterIndex) -> Iterator[str]:

@@ -48,6 +48,8 @@ class HallCopy:
         self.state = State()
         self.turns: list[object] = []
         self._built_for: object = None
+        self._spare: dict[str, Node] = {}
+        """The nodes of an earlier state, as making and collecting them is most of the cost."""
 
     def take(
         self,
@@ -82,6 +84,7 @@ class HallCopy:
                 index.sync(wall)
                 yield from _pauses(_COPIED_BETWEEN_SYNCS // _COPIED_BETWEEN_PAUSES)
         index.sync(wall)
+        self._spare = {}
         yield from self._copy_meters(meters, self._bases_of(added))
 
         by_name, caps = index.domains.by_name, index.power.caps
@@ -104,6 +107,7 @@ class HallCopy:
         basis = Policy.of(facility.settings).of_plans, calendar.dark, controls
         relabelled = list(self.state.index.relabelled(self.state.facility, facility))
         if basis != self._built_for or len(relabelled) > _COPIED_BETWEEN_SYNCS:
+            self._spare = self.state.nodes
             self._built_for, self.state = basis, State(Packing(self._live.packing.weights))
 
     def _differs(self, node: Node) -> bool:
@@ -123,7 +127,8 @@ class HallCopy:
             index.note_node(nodes.pop(name))
             return
         if (node := nodes.get(name)) is None:
-            index.note_node(node := nodes.setdefault(name, Node(view.inventory)))
+            node = nodes[name] = self._spare.get(name) or Node(view.inventory)
+            index.note_node(node)
         elif node.inventory is not view.inventory or node.state != view.state:
             index.note_node(node)
         node.state, node.limits = view.state, HostLimits() if view.pinned else None

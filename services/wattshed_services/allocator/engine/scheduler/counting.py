@@ -11,11 +11,10 @@ from wattshed_services.allocator.engine.index.cluster import ClusterIndex
 from wattshed_services.allocator.engine.index.transaction import Transaction
 from wattshed_services.allocator.engine.model.records import Template
 from wattshed_services.allocator.engine.model.slices import Sliced
-from wattshed_services.allocator.engine.scheduler.filling import Filling
 from wattshed_services.allocator.engine.scheduler.scheduler import Demand, Scheduler, Terms
 from wattshed_services.allocator.engine.scheduler.search import Found, Layout
 
-FILL_STEPS = 40_000
+FILL_STEPS = 50_000
 """For one fill of the hall. A step is about the work of checking one shard on one pool."""
 SEARCH_STEPS = 15_000
 """For all the bounds and searches that follow a fill."""
@@ -117,14 +116,18 @@ class Counting:
                 refused, is_sure = count, found is not None
         return best._replace(exact=is_sure)
 
+    def rules_out(self, replicas: int) -> Sliced[bool]:
+        """Whether a bound proves, with the effort that is left, that so many do not fit."""
+        if self.effort.left < self._bound_steps:
+            return False
+        may_fit = self._empty.may_fit(replicas)
+        yield from self.effort.spend(self._bound_steps)
+        return not may_fit
+
     def search(self, replicas: int) -> Sliced[Found | None]:
         """As placing would: all the layouts, or none. None where it could not tell."""
         effort = self.effort
-        if effort.left < self._bound_steps:
-            return None
-        may_fit = self._empty.may_fit(replicas)
-        yield from effort.spend(self._bound_steps)
-        if not may_fit:
+        if (yield from self.rules_out(replicas)):
             return Found([], (), 0)
         if replicas > self.in_one_request or effort.left < 2 * replicas * self.replica_steps:
             return None

@@ -22,6 +22,7 @@ from wattshed_services.allocator.engine.scheduler.search import Search, nodes_of
 from wattshed_services.allocator.engine.scheduler.shape_cache import ShapeCaches
 
 _STEPS_FOR_ONE = 200
+_MOST_UNFILTERED = 250
 
 
 class Filling:
@@ -34,6 +35,7 @@ class Filling:
         self.transaction = context.transaction
         self.replicas: list[Sequence[Assignment]] = []
         self.may_fit, self.most_replicas = self._layout.may_fit, self._layout.most_replicas
+        self._filtered_at = 0
         self.can_sweep = len(context.template.groups) == 1 and context.template.spread != "strict"
 
     def add(self) -> bool:
@@ -67,6 +69,7 @@ class Filling:
         while len(self.replicas) > count:
             self._context.count_replica(nodes_of(self.replicas.pop()), -1)
         self.transaction.rollback(count * self._context.template.shards)
+        self._catch_up()
 
     def drop_preferred_spread(self) -> None:
         """It decides nothing of what fits, and would rank pools before their watts do."""
@@ -91,4 +94,15 @@ class Filling:
         if replica:
             self.replicas.append(replica)
             self._context.count_replica(nodes_of(replica))
+            self._catch_up()
         return bool(replica)
+
+    def _catch_up(self) -> None:
+        """Filters take in a transaction's steps when next run, which after thousands is slow."""
+        if (steps := len(self.transaction.touched)) < self._filtered_at + _MOST_UNFILTERED:
+            return
+        self._filtered_at = steps
+        for filtering in self._layout.filters():
+            families = filtering.run().cache.needs.families
+            for family in families if self._context.template.shards > 1 else ():
+                filtering.run(family)

@@ -73,18 +73,20 @@ class Gains:
     def alone(self, is_exact: bool) -> Sliced[list[Option]]:
         """For each cap that gains anything alone. Only an exact count is looked at anew."""
         found: dict[int, Option] = {}
-        likely, others = self._caps_by_promise()
-        for cap in likely:
+        for cap in self._caps_by_promise():
             if self._effort.left <= 0:
                 self.untried += 1
             elif watts := (yield from self._least_on_top(cap, math.inf, {})):
                 found[cap] = yield from self._with_more({cap: watts})
-        cheapest_first = sorted(found, key=lambda cap: found[cap].watts[cap])
-        for cap in dict.fromkeys([*cheapest_first, *likely, *others]) if is_exact else ():
+        if not is_exact:
+            return list(found.values())
+        doubted = yield from self._not_ruled_out(self.written.keys() - found.keys())
+        for cap in (*sorted(found, key=lambda cap: found[cap].watts[cap]), *doubted):
             option, is_sure = yield from self._anew(cap, found.get(cap))
             self.unproven += not (is_sure or option)
             if option:
                 found[cap] = option
+            yield from self._effort.spend(1)
         return list(found.values())
 
     def together(self, alone: Iterable[Option]) -> Sliced[list[Option]]:
@@ -153,23 +155,31 @@ class Gains:
             count = yield from self._counting.most(self._fits + more)
         return Option({cap: int(least)}, count.fits - self._fits, is_sure and count.exact), is_sure
 
-    def _caps_by_promise(self) -> tuple[list[int], list[int]]:
-        """The caps over nodes with room: those that one more replica might pass, and the rest."""
-        filling, circuits = self._filling, self._power.circuits
-        room = circuits.room(filling.transaction.headroom)
+    def _not_ruled_out(self, caps: Iterable[int]) -> Sliced[list[int]]:
+        """If lifting all these caps of one level gains nothing, then no one of them does."""
+        by_level: dict[str, list[int]] = {}
+        for cap in sorted(caps):
+            by_level.setdefault(self._power.by_index[cap].domain.level, []).append(cap)
+        doubted = []
+        for alike in by_level.values():
+            with self._raised(dict.fromkeys(alike, math.inf)):
+                if not (yield from self._counting.rules_out(self._fits + 1)):
+                    doubted += alike
+        return doubted
+
+    def _caps_by_promise(self) -> list[int]:
+        """The caps that may be all that stops a shard on some node, those that lack least first."""
+        circuits = self._power.circuits
+        room = circuits.room(self._filling.transaction.headroom)
         lack = np.full(len(self._power.headroom), np.inf)
-        over_room = np.zeros(len(lack), bool)
-        for nodes, units in filling.with_room():
+        for nodes, units in self._filling.with_room():
             on = circuits.of.take(nodes)
-            caps, short = circuits.caps[:, on], np.maximum(units - room[:, on], 0)
-            over_room[caps] = True
-            # A node that lacks watts under another cap too gains nothing from this one alone.
+            short = np.maximum(units - room[:, on], 0)
             alone = short == short.sum(axis=0)
-            np.minimum.at(lack, caps[alone], short[alone])
-        over_room[0], lack[0] = False, np.inf
-        likely = np.isfinite(lack)
-        in_order = np.flatnonzero(likely)[lack[likely].argsort(kind="stable")]
-        return in_order.tolist(), np.flatnonzero(over_room & ~likely).tolist()
+            np.minimum.at(lack, circuits.caps[:, on][alone], short[alone])
+        lack[0] = np.inf
+        caps: list[int] = lack.argsort(kind="stable")[: np.isfinite(lack).sum()].tolist()
+        return caps
 
     def _circuits_by_promise(self) -> Iterator[list[Node]]:
         """The nodes with room on each circuit, but for those that one cap would serve."""

@@ -5,6 +5,8 @@ from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from wattshed_services.allocator.engine.constraints.base import FITS, Context
 from wattshed_services.allocator.engine.constraints.registry import CONSTRAINTS
 from wattshed_services.allocator.engine.index.transaction import Assignment
@@ -133,7 +135,13 @@ class ReplicaLayout:
         """
         (part,), transaction = self._parts, self._transaction
         ranking = Ranking(part.filter, self._leaving, thrifty=True)
-        for group in ranking.groups(self.filter(), self._least_pools(part), None):
+        result = self.filter()
+        if self._is_gang:
+            groups = ranking.groups(result, self._least_pools(part), None)
+        else:
+            ordered = np.fromiter(ranking.pools(result), np.int64)
+            groups = iter([CandidateGroup((), result, ordered, 0)])
+        for group in groups:
             pools = deque(self._arrays.pools[pool] for pool in group.pools.tolist())
             while pools:
                 start, used, position = transaction.checkpoint(), Counter[Node](), 0

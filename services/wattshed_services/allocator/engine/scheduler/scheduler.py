@@ -115,7 +115,7 @@ class Scheduler:
         return room
 
     def filling(self, template: Template, now: float, terms: Terms) -> Filling:
-        """To lay replica after replica on a new transaction. The index must not change meanwhile."""
+        """On a new transaction. The index must not change while it is used."""
         return Filling(self._fresh_context(Demand(template), now, terms), self._caches)
 
     def find(
