@@ -3,6 +3,8 @@
 import gc
 import time
 
+from msgspec.structs import replace
+
 from benchmarks import alibaba, report
 from benchmarks.speed_halls import capped, located
 from wattshed import Workload, subjects
@@ -11,9 +13,10 @@ from wattshed_services.allocator.engine.engine import Engine
 from wattshed_services.allocator.engine.io import Continue, Input, Request
 from wattshed_services.allocator.gpu_metrics import of_gpus
 from wattshed_services.allocator.plan import engine_for
+from wattshed_services.files.cluster import Cluster
 
-LONGEST_STEP_SECONDS = 1
-"""A third of the time after which a standby takes over."""
+LONGEST_STEP_SECONDS = 2
+"""With a beat each second, a step this long could reach the time after which a standby takes over."""
 EIGHT = Workload("w", gpus=8)
 QUERIES = {
     "`--gpus 8`, the first": CapacityQuery(EIGHT),
@@ -25,14 +28,14 @@ QUERIES = {
     "`--gpus 1`": CapacityQuery(Workload("w", gpus=1)),
     "`--gpus 0.1`": CapacityQuery(Workload("w", gpus=0.1)),
     "`--gpus 8`, with 100 nodes added": CapacityQuery(EIGHT, nodes=(AddedNodes("n00000", 100),)),
-    "`--gpus 8`, with a new cap": CapacityQuery(EIGHT, caps={"node:n00000": 5_000}),
+    "`--gpus 8`, with a cap on the whole site": CapacityQuery(EIGHT, caps={"site:s": "10MW"}),
 }
 
 
 def run() -> list[str]:
     rows, missed = [], []
     for copies in report.progress((1, 10), "copies of the trace's nodes:"):
-        cluster = capped(located(alibaba.cluster(copies=copies)))
+        cluster = _hall(copies)
         engine, nodes = engine_for(cluster, 0), f"{len(cluster.nodes):,}"
         for workload in alibaba.workloads(copies=copies)[: 3_000 * copies]:
             engine.ask(subjects.PLACE, workload, 0)
@@ -52,6 +55,14 @@ def run() -> list[str]:
         report.console.print(f"  the GPU metrics of {nodes} nodes take {scrape_ms:.1f} ms")
     report.table(("Nodes", "Report", "Fits", "Gains (exact)", "CPU time", "Longest step"), rows)
     return missed
+
+
+def _hall(copies: int) -> Cluster:
+    """Racks and rows have tight caps. The PDUs have meters, and no caps."""
+    cluster = capped(located(alibaba.cluster(copies=copies)), rack_load=0.75, row_load=0.7)
+    budgets = {k: v for k, v in cluster.facility.budgets.items() if not k.startswith("pdu")}
+    nodes = tuple(replace(node, labels=node.labels | {"site": "s"}) for node in cluster.nodes)
+    return Cluster(nodes, replace(cluster.facility, budgets=budgets), cluster.readings)
 
 
 def _timed(engine: Engine, query: CapacityQuery) -> tuple[CapacityReport, float, float]:

@@ -172,11 +172,23 @@ def test_each_report_follows_the_changes_since_the_last():
         (lambda: cell.read("rack:r0", 5_000), 3),
         (lambda: cell.silent.add("n4") or cell.wait(20), 2),
         (lambda: cell.apply(), 3),
+        (lambda: cell.silent.clear() or cell.heartbeat(), 4),
+        (lambda: cell.apply(budgets=caps(rack_r1=9_000), node_watts=100), 3),
     ]:
         change()
         assert capacity(cell, gpus=8).fits == fits
-        copy = cell.engine.leader.queue.hall_copy.state
-        assert copy.index.nodes[0] is not cell.engine.state.index.nodes[0]
+
+
+def test_the_copy_of_the_hall_is_dropped_when_nobody_asks():
+    cell = hall()
+    copy = cell.engine.leader.queue.hall_copy
+    capacity(cell, gpus=8)
+    cell.place("a", gpus=8)
+    assert len(copy.state.nodes) == 4
+    cell.wait(601, by=10)
+    cell.place("b", gpus=8)
+    assert not copy.state.nodes
+    assert capacity(cell, gpus=8).fits == 2
 
 
 def test_others_are_decided_meanwhile_and_the_report_is_of_the_moment_it_began():

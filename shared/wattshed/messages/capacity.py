@@ -9,6 +9,8 @@ from wattshed.names import check_name, clean_domain
 from wattshed.units import Power
 
 MOST_ADDED_NODES = 10_000
+MOST_ADDED_CARDS = 100_000
+_MOST_KINDS_OF_NODE = 256
 
 
 class AddedNodes(Request):
@@ -45,6 +47,7 @@ class CapacityQuery(Request):
         held = sum(len(hold.domains) for hold in self.holds)
         check_range("the number of held domains", held, 0, limits.DOMAINS_OF_A_HOLD)
         check_range("the number of lifted domains", len(self.lift), 0, limits.DOMAINS_OF_A_HOLD)
+        check_range("the number of entries in nodes", len(self.nodes), 0, _MOST_KINDS_OF_NODE)
         added = sum(nodes.count for nodes in self.nodes)
         check_range("the number of added nodes", added, 0, MOST_ADDED_NODES)
 

@@ -17,6 +17,7 @@ from wattshed_services.allocator.engine.model import specs
 from wattshed_services.allocator.engine.model.quotas import UNITS_PER_GPU
 from wattshed_services.allocator.engine.model.records import Template
 from wattshed_services.allocator.engine.model.slices import Sliced
+from wattshed_services.allocator.engine.queueing.hall_copy import KEPT_SECONDS
 from wattshed_services.allocator.engine.queueing.queue import Asker
 from wattshed_services.allocator.engine.queueing.sizes import Size
 from wattshed_services.allocator.engine.queueing.timed_caps import TimedCaps
@@ -45,6 +46,7 @@ def report(leader: LeaderState, query: m.CapacityQuery) -> Sliced[m.CapacityRepo
         return (yield from _in_its_turn(leader, query, asker))
     finally:
         turns.remove(turn)
+        leader.queue.hall_copy.kept_until = leader.now + KEPT_SECONDS
 
 
 def _in_its_turn(
@@ -126,7 +128,7 @@ def _of_gains(gains: Gains, singles: Sequence[m.Gain], joint: int) -> Iterator[s
     if inexact := sum(not gain.exact for gain in singles[:MOST_GAINS]):
         yield f"for {counted(inexact, 'gain')}, another arrangement might need fewer watts"
     if gains.untried:
-        yield f"there was no time to try {counted(gains.untried, 'dearer cap')}"
+        yield f"there was no time to try {counted(gains.untried, 'less likely cap')}"
     if gains.unproven:
         yield f"with another arrangement, {counted(gains.unproven, 'more cap')} might gain alone"
     if joint == MOST_JOINT:

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from wattshed._input.strict import suggest
 from wattshed.errors import InvalidRequest
 from wattshed.messages import Budget, Hold, Inventory
-from wattshed.messages.capacity import AddedNodes, CapacityQuery
+from wattshed.messages._base import check_range
+from wattshed.messages.capacity import MOST_ADDED_CARDS, AddedNodes, CapacityQuery
 from wattshed.names import HIERARCHY, LOCATION, domains_of, level_of
 from wattshed.units import counted, format_watts, parse_watts
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
@@ -28,7 +29,7 @@ class WhatIf:
         self.added: list[Inventory] = []
         self.sentences: list[str] = []
         self._with_new_nodes: dict[str, None] = {}
-        self._numbers = count(1)
+        self._numbers, self._cards = count(1), 0
         for nodes in query.nodes:
             self._add(nodes)
         self._set_caps()
@@ -84,6 +85,8 @@ class WhatIf:
             raise InvalidRequest(
                 f"like: no node is named {asked.like!r}; `wattshed nodes` lists them", "not_found"
             )
+        self._cards += asked.count * len(like.slots)
+        check_range("the number of added cards", self._cards, 0, MOST_ADDED_CARDS)
         labels = {key: value for key, value in self._labels(asked).items() if value}
         *places, _ = domains_of(like.name, labels)
         for name in places:

@@ -12,12 +12,13 @@ from wattshed_services.allocator.engine.index.calendar import Calendar
 from wattshed_services.allocator.engine.index.holdback import Holdback
 from wattshed_services.allocator.engine.model.host_limits import HostLimits
 from wattshed_services.allocator.engine.model.meters import Meter, Sample
-from wattshed_services.allocator.engine.model.nodes import Booking, Liveness, Node
+from wattshed_services.allocator.engine.model.nodes import NEVER, Booking, Liveness, Node
 from wattshed_services.allocator.engine.model.policy import Policy
 from wattshed_services.allocator.engine.model.slices import Sliced
-from wattshed_services.allocator.engine.scheduler.packing import Packing
 from wattshed_services.allocator.engine.state import State
 from wattshed_services.store.facility import FacilityState
+
+KEPT_SECONDS = 600
 
 _COPIED_BETWEEN_PAUSES = 10
 _COPIED_BETWEEN_SYNCS = 300
@@ -47,7 +48,7 @@ class HallCopy:
         self._live = live
         self.state = State()
         self.turns: list[object] = []
-        self._built_for: object = None
+        self.kept_until = NEVER
         self._spare: dict[str, Node] = {}
         """The nodes of an earlier state, as making and collecting them is most of the cost."""
 
@@ -71,6 +72,7 @@ class HallCopy:
         meters = {(m.domain, m.name): (m.cards_only, m.stale, m.taken, m.peak) for m in live.meters}
         cap_names = {number: cap.domain.name for number, cap in live.index.power.by_index.items()}
         positions = {pool: pool.node.pools.index(pool) for h in holdbacks for pool in h.rooms}
+        state.packing.weights = live.packing.weights
         state.packing.load(live.packing.dump())
         yield from _pauses(len(live.nodes) // _COPIED_BETWEEN_SYNCS)
 
@@ -101,14 +103,22 @@ class HallCopy:
 
     def _start_afresh_if_quicker(self, facility: FacilityState, wall: float) -> None:
         """A new cap or policy makes an index go through its nodes in one step, with no pause."""
-        calendar, budgets = Calendar(facility, wall), facility.settings.budgets
+        index, calendar = self.state.index, Calendar(facility, wall)
+        had = {domain.name: cap.control for domain, cap in index.power.caps.items()}
         controls = dict.fromkeys(calendar.cap_watts, False)
-        controls.update((name, budget.control) for name, budget in budgets.items())
-        basis = Policy.of(facility.settings).of_plans, calendar.dark, controls
-        relabelled = list(self.state.index.relabelled(self.state.facility, facility))
-        if basis != self._built_for or len(relabelled) > _COPIED_BETWEEN_SYNCS:
-            self._spare = self.state.nodes
-            self._built_for, self.state = basis, State(Packing(self._live.packing.weights))
+        controls.update((name, one.control) for name, one in facility.settings.budgets.items())
+        turned = {name for name, _ in had.items() ^ controls.items()}
+        domains = map(index.domains.by_name.get, turned | (calendar.dark ^ index.calendar.dark))
+        changed = sum(len(domain.all_nodes) for domain in domains if domain)
+        changed += len(list(index.relabelled(index.facility, facility)))
+        is_replanned = Policy.of(facility.settings).of_plans != index.policy.of_plans
+        if changed > _COPIED_BETWEEN_SYNCS or is_replanned or bool(had) != bool(controls):
+            self._spare, self.state = self.state.nodes, State()
+
+    def drop_if_idle(self) -> None:
+        """A second hall costs memory, and lengthens the garbage collector's pauses."""
+        if not self.turns:
+            self.state, self.kept_until = State(), NEVER
 
     def _differs(self, node: Node) -> bool:
         copy = self.state.nodes.get(node.name)

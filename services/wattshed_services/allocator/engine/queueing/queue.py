@@ -103,6 +103,8 @@ class Queue:
                 may_have_freed = True
             case _:
                 may_have_freed = isinstance(record, r.NodeSeen | r.NodeLost | r.FacilitySeen)
+        if now > self.hall_copy.kept_until:
+            self.hall_copy.drop_if_idle()
         if may_have_freed:
             self._changes += 1
             self.is_due = bool(self.line)

@@ -6,6 +6,8 @@ does not, placing's own search is asked for more.
 
 from typing import NamedTuple
 
+import numpy as np
+
 from wattshed import limits
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
 from wattshed_services.allocator.engine.index.transaction import Transaction
@@ -61,23 +63,30 @@ class Counting:
         self.effort = Effort(SEARCH_STEPS)
         self.at_most = self._empty.most_replicas()
         self.is_full = self.was_swept = False
-        self.is_gang = template.shards > 1
+        self.shards = template.shards
         self.in_one_request = min(limits.REPLICAS, limits.SHARDS_IN_ALL // template.shards)
         pools = len(index.arrays.pools)
         ranking = pools // 3_000 if template.shards == 1 else 6 + pools // 300
         self.replica_steps = 2 + template.shards + len(template.groups) * ranking
         """For one replica that is chosen from the whole hall."""
+        self._group_steps = 4 + pools // 2_000
         self._bound_steps = len(template.groups) * (10 + pools // 60)
         if template.keep_within:  # there is a bound for each such domain
-            self._bound_steps *= 2 + pools // 30
+            domains = len(np.unique(index.domains.at(template.keep_within)))
+            self._bound_steps += 2 * len(template.groups) * domains * self._group_steps
 
     def count(self) -> Sliced[Count]:
         filling = self.filling
         by_placing = min(self.in_one_request, FILL_STEPS // self.replica_steps)
         self.was_swept = filling.can_sweep and self.at_most > by_placing
         self.is_full = yield from self.fill(sweeps=self.was_swept)
+        if not (self.is_full or self.was_swept) and filling.can_sweep:
+            self.was_swept = True
+            self.is_full = yield from self.fill(sweeps=True)
         if not self.is_full:
             return Count(len(filling.replicas), False, [])
+        if len(filling.replicas) == self.at_most:
+            return Count(self.at_most, True, [])
         count = yield from self.most(len(filling.replicas))
         if count.layouts:
             filling.keep_first(0)
@@ -91,18 +100,22 @@ class Counting:
         filling, effort = self.filling, Effort(FILL_STEPS)
         if sweeps:
             filling.drop_preferred_spread()
-            laid = len(filling.replicas)
             for was_laid in filling.sweep():
-                laid += was_laid
                 yield from effort.spend(self._template.shards if was_laid else 1)
                 if effort.left <= 0:
-                    filling.keep_first(laid)
+                    filling.keep_first(len(filling.replicas))  # less a gang that is half laid
                     return False
         while effort.left > 0:
-            if not filling.add():
+            was_added = filling.add()
+            yield from self.charge(effort)
+            if not was_added:
                 return True
-            yield from effort.spend(self.replica_steps)
         return False
+
+    def charge(self, effort: Effort) -> Sliced[None]:
+        """For an attempt to add one replica to the filling."""
+        checks, groups, pools = self.filling.take_work()
+        return effort.spend(self.replica_steps + checks + groups * self._group_steps + pools // 30)
 
     def most(self, known: int) -> Sliced[Count]:
         """The most that placing would find room for, where there is room for so many."""
@@ -129,8 +142,10 @@ class Counting:
         effort = self.effort
         if (yield from self.rules_out(replicas)):
             return Found([], (), 0)
-        if replicas > self.in_one_request or effort.left < 2 * replicas * self.replica_steps:
+        expected = 2 * (replicas * self.replica_steps + self._bound_steps)
+        if replicas > self.in_one_request or effort.left < expected:
             return None
+        effort.left -= 2 * self._bound_steps  # a search that fails takes bounds of its own
         transaction = Transaction(self._index, self._terms.holdbacks)
         demand = Demand(self._template, replicas)
         pauses = self._scheduler.find_on(transaction, demand, self._now, self._terms)

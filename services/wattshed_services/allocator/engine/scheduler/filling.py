@@ -35,25 +35,39 @@ class Filling:
         self.transaction = context.transaction
         self.replicas: list[Sequence[Assignment]] = []
         self.may_fit, self.most_replicas = self._layout.may_fit, self._layout.most_replicas
-        self._filtered_at = 0
+        self._filtered_at = self._checks = 0
         self.can_sweep = len(context.template.groups) == 1 and context.template.spread != "strict"
 
     def add(self) -> bool:
         return self._keep(next(self._layout.ways(self._layout.filter(), backtracks=False), ()))
 
-    def add_cheapest(self, preferred: Collection[Node] = ()) -> bool:
-        """The one with the fewest watts, with a little backtracking."""
+    def add_cheapest(self, near: Collection[Node], *, prefers: bool = False) -> bool:
+        """The one with the fewest watts, with a little backtracking.
+
+        It is expected on one of the nodes `near`, which if it `prefers` them come first.
+        """
         context, start = self._context, self.transaction.checkpoint()
-        context.preferred, replica = preferred, tuple[Assignment, ...]()
+        context.preferred, replica = near if prefers else (), tuple[Assignment, ...]()
+        self._layout.confine(near)
+        result = self._layout.filter()
         self._budget.limit(_STEPS_FOR_ONE + 2 * context.template.shards)
         with contextlib.suppress(OutOfSteps):
-            if len((result := self._layout.filter()).open):
+            if len(result.open):
                 replica = tuple(next(self._layout.ways(result, backtracks=True), ()))
+        self._checks += self._budget.steps
         self._budget.lift()
+        self._layout.confine(())
         context.preferred = ()
         if not replica:
             self.transaction.rollback(start)
         return self._keep(replica)
+
+    def take_work(self) -> tuple[int, int, int]:
+        """Since last asked: the search steps of `add_cheapest`, and the groups and pools tried."""
+        layout = self._layout
+        work = self._checks, layout.groups_tried, layout.pools_tried
+        self._checks = layout.groups_tried = layout.pools_tried = 0
+        return work
 
     def sweep(self) -> Iterator[bool]:
         """Many times quicker than `add`, if it `can_sweep`. Says of each step if it laid one."""

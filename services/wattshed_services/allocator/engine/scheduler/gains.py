@@ -9,7 +9,7 @@ It changes the headroom of the index as it goes, so the index must be a private 
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +55,7 @@ class Gains:
             watts = round(holdback.why.numbers[0] / (1 - self._settings.margin), 2)
             self.written.update(dict.fromkeys(holdback.power_units, (watts, True)))
         self.untried = self.unproven = 0
+        self._has_room_on_top = True
         self._filling.drop_preferred_spread()
 
     def stranded(self) -> Sliced[tuple[int, Use, bool]]:
@@ -63,6 +64,7 @@ class Gains:
         with self._uncapped():
             is_all = yield from self._counting.fill(sweeps=filling.can_sweep)
         count, effort = len(filling.replicas) - self._fits, Effort(0)
+        self._has_room_on_top = count > 0
         while len(filling.replicas) > self._fits:
             for allocation, pool, _ in (replica := filling.replicas[-1]):
                 use.add(self._power.plans[pool.node].use(allocation))
@@ -73,11 +75,12 @@ class Gains:
     def alone(self, is_exact: bool) -> Sliced[list[Option]]:
         """For each cap that gains anything alone. Only an exact count is looked at anew."""
         found: dict[int, Option] = {}
-        for cap in self._caps_by_promise():
+        for cap in self._caps_by_promise() if self._has_room_on_top else ():
             if self._effort.left <= 0:
                 self.untried += 1
             elif watts := (yield from self._least_on_top(cap, math.inf, {})):
-                found[cap] = yield from self._with_more({cap: watts})
+                if (first := (yield from self._with_more({cap: watts}))).more:
+                    found[cap] = first
         if not is_exact:
             return list(found.values())
         doubted = yield from self._not_ruled_out(self.written.keys() - found.keys())
@@ -94,13 +97,13 @@ class Gains:
         enough = {cap: watts for option in alone for cap, watts in option.watts.items()}
         found: dict[frozenset[int], Option] = {}
         self._effort = Effort(FILL_STEPS // 4)
-        for nodes in self._circuits_by_promise():
+        for nodes in self._circuits_by_promise() if self._has_room_on_top else ():
             if self._effort.left <= 0 or len(found) == MOST_JOINT:
                 break
             with self._uncapped():
-                was_added = self._filling.add_cheapest(nodes)
+                was_added = self._filling.add_cheapest(nodes, prefers=True)
             watts = self._take_off_last() if was_added else {}
-            yield from self._effort.spend(4 * self._counting.replica_steps)
+            yield from self._counting.charge(self._effort)
             for cap in list(watts):
                 others = {other: n for other, n in watts.items() if other != cap and n}
                 watts[cap] = (yield from self._least_on_top(cap, watts[cap], others)) or 0
@@ -115,19 +118,19 @@ class Gains:
         least, trying = None if enough == math.inf else int(enough), enough - 1
         while trying >= 0:
             with self._raised({**others, cap: trying}):
-                was_added = self._filling.add_cheapest()
+                was_added = self._filling.add_cheapest(self._under([cap]))
             if was_added:
                 least = min(self._take_off_last().get(cap, 0), least or _LIFTED)
-            yield from self._effort.spend(self._counting.replica_steps)
-            if least is None or not was_added:
+            yield from self._counting.charge(self._effort)
+            if least is None or not was_added or self._effort.left <= 0:
                 break
             trying = min(least, trying) - 1
         return least
 
     def _with_more(self, watts: dict[int, int]) -> Sliced[Option]:
         with self._raised(watts):
-            while self._filling.add_cheapest():
-                yield from self._effort.spend(self._counting.replica_steps)
+            while self._filling.add_cheapest(self._under(watts)):
+                yield from self._counting.charge(self._effort)
                 if self._effort.left <= 0:
                     break
         more = len(self._filling.replicas) - self._fits
@@ -176,14 +179,17 @@ class Gains:
             on = circuits.of.take(nodes)
             short = np.maximum(units - room[:, on], 0)
             alone = short == short.sum(axis=0)
-            np.minimum.at(lack, circuits.caps[:, on][alone], short[alone])
+            # A cap with room for a whole replica is the least likely to matter.
+            whole = self._counting.shards * units.astype(float) - room[:, on]
+            whole[whole <= 0] = UNCAPPED
+            np.minimum.at(lack, circuits.caps[:, on][alone], whole[alone])
         lack[0] = np.inf
         caps: list[int] = lack.argsort(kind="stable")[: np.isfinite(lack).sum()].tolist()
         return caps
 
     def _circuits_by_promise(self) -> Iterator[list[Node]]:
         """The nodes with room on each circuit, but for those that one cap would serve."""
-        circuits, is_gang = self._power.circuits, self._counting.is_gang
+        circuits, is_gang = self._power.circuits, self._counting.shards > 1
         room = circuits.room(self._filling.transaction.headroom)
         nodes, units = map(np.concatenate, zip(*self._filling.with_room(), strict=True))
         on = circuits.of.take(nodes)
@@ -192,6 +198,10 @@ class Gains:
         order = np.lexsort((short.sum(axis=0), ~several))[: None if is_gang else several.sum()]
         for circuit in list(dict.fromkeys(on[order].tolist()))[:_CIRCUITS_TRIED]:
             yield [self._index.nodes[node] for node in nodes[on == circuit].tolist()]
+
+    def _under(self, caps: Iterable[int]) -> Collection[Node]:
+        """The nodes of the smallest of these caps."""
+        return min((self._power.by_index[cap].domain.nodes for cap in caps), key=len)
 
     def _take_off_last(self) -> dict[int, int]:
         """Gives the watts that the last replica lacks, by cap."""

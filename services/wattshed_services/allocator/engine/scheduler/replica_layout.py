@@ -91,6 +91,8 @@ class ReplicaLayout:
         self._is_gang = context.template.shards > 1
         self.had_choices = False
         """Whether a greedy pass came as far as a choice that it could have made otherwise."""
+        self.groups_tried = self.pools_tried = 0
+        """The candidate groups that were bounded for gangs, and the pools in them."""
 
     def filter(self, part: int = 0) -> FilterResult:
         self._budget.spend(4 + len(self._arrays.pools) // _POOLS_FILTERED_IN_A_STEP)
@@ -162,6 +164,12 @@ class ReplicaLayout:
                     break
                 yield chosen
 
+    def confine(self, nodes: Collection[Node]) -> None:
+        """From now on, try only the `keep_within` domains of these nodes. With none, try all."""
+        if self._context.template.keep_within:
+            domains = {domain for node in nodes for domain in self._around([node]) or ()}
+            self._within = sorted(domains) if nodes else None
+
     def filters(self) -> list[GroupFilter]:
         return [part.filter for part in self._parts]
 
@@ -202,6 +210,8 @@ class ReplicaLayout:
         part = self._parts[number]
         ranking = Ranking(part.filter, self._leaving, thrifty=backtracks)
         for group in ranking.groups(result, self._least_pools(part), within):
+            self.groups_tried += 1
+            self.pools_tried += len(group.pools)
             if part.filter.capacity_bound(group.result, group.pools, 1) < len(part.ranks):
                 continue
             self.had_choices, now_used = True, used.copy()
