@@ -328,6 +328,14 @@ channels:
     messages:
       TimedCap:
         $ref: '#/components/messages/TimedCap'
+  facility_capacity:
+    address: '{prefix}.v1.facility.capacity'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      CapacityQuery:
+        $ref: '#/components/messages/CapacityQuery'
   facility_list:
     address: '{prefix}.v1.facility.list'
     parameters:
@@ -434,6 +442,8 @@ channels:
         $ref: '#/components/messages/HoldPreview'
       CapPreview:
         $ref: '#/components/messages/CapPreview'
+      CapacityReport:
+        $ref: '#/components/messages/CapacityReport'
       DomainStatusPage:
         $ref: '#/components/messages/DomainStatusPage'
       PastEventPage:
@@ -904,6 +914,19 @@ operations:
         $ref: '#/channels/inbox'
       messages:
       - $ref: '#/channels/inbox/messages/CapPreview'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  facility_capacity:
+    action: receive
+    summary: How much more fits.
+    channel:
+      $ref: '#/channels/facility_capacity'
+    tags:
+    - name: allocator
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/CapacityReport'
       - $ref: '#/channels/inbox/messages/ErrorReply'
   facility_list:
     action: receive
@@ -1809,6 +1832,26 @@ components:
             replica: 7c1e04b9a2d3-0
             priority: -1
             watts: 1400
+    CapacityQuery:
+      name: CapacityQuery
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/CapacityQuery'
+      examples:
+      - payload:
+          workload:
+            name: train
+            gpus: 8
+    CapacityReport:
+      name: CapacityReport
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/CapacityReport'
+      examples:
+      - payload:
+          fits: 4
     DomainStatusPage:
       name: DomainStatusPage
       traits:
@@ -4823,6 +4866,204 @@ components:
       - replica
       - priority
       - watts
+    CapacityQuery:
+      title: CapacityQuery
+      description: 'How many more replicas of `workload` would fit. The other fields are only supposed.
+
+
+        `caps` are budgets'' caps by domain, and `lift` the domains whose holds and timed caps are gone.'
+      type: object
+      properties:
+        workload:
+          $ref: '#/components/schemas/Workload'
+        caps:
+          type: object
+          additionalProperties:
+            anyOf:
+            - type: number
+            - type: string
+          default: {}
+        holds:
+          type: array
+          items:
+            $ref: '#/components/schemas/Hold'
+          default: []
+        lift:
+          type: array
+          items:
+            type: string
+          default: []
+        nodes:
+          type: array
+          items:
+            $ref: '#/components/schemas/AddedNodes'
+          default: []
+      required:
+      - workload
+      additionalProperties: false
+    AddedNodes:
+      title: AddedNodes
+      description: 'So many empty, healthy nodes `like` one that exists, with its labels but for these.
+
+
+        In another rack, they take that rack''s row, room, site and PDUs.'
+      type: object
+      properties:
+        like:
+          type: string
+        count:
+          type: integer
+          default: 1
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+          default: {}
+      required:
+      - like
+      additionalProperties: false
+    CapacityReport:
+      title: CapacityReport
+      description: 'So many more replicas fit now. If `fits` is not `exact`, up to `at_most` may.
+
+
+        `binds` says why the next does not, the main cause first. Both kinds of gains are cheapest
+
+        first. `supposed` has a sentence for each change that was tried, and `bounds` one for each way
+
+        in which the work was cut short.'
+      type: object
+      properties:
+        fits:
+          type: integer
+        exact:
+          type: boolean
+          default: true
+        at_most:
+          type: integer
+          default: 0
+        binds:
+          type: array
+          items:
+            $ref: '#/components/schemas/Rejection'
+          default: []
+        stranded:
+          anyOf:
+          - $ref: '#/components/schemas/Stranded'
+          - type: 'null'
+          default: null
+        gains:
+          type: array
+          items:
+            $ref: '#/components/schemas/Gain'
+          default: []
+        joint_gains:
+          type: array
+          items:
+            $ref: '#/components/schemas/JointGain'
+          default: []
+        supposed:
+          type: array
+          items:
+            type: string
+          default: []
+        bounds:
+          type: array
+          items:
+            type: string
+          default: []
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - fits
+    Stranded:
+      title: Stranded
+      description: 'What power strands: the further `replicas` that would fit with no cap, and their GPUs.'
+      type: object
+      properties:
+        replicas:
+          type: integer
+          default: 0
+        gpus:
+          type: number
+          default: 0
+        by_model:
+          type: object
+          additionalProperties:
+            type: number
+          default: {}
+      required: []
+    Gain:
+      title: Gain
+      description: 'With this cap alone raised, so many `more` replicas fit.
+
+
+        If it is `exact`, one watt less gains nothing, and no more would fit. Otherwise the gain is
+
+        real, but another arrangement might do better.'
+      type: object
+      properties:
+        domain:
+          type: string
+        watts:
+          type: integer
+        cap_watts:
+          type: number
+        timed:
+          type: boolean
+          default: false
+        more:
+          type: integer
+        exact:
+          type: boolean
+          default: true
+      required:
+      - domain
+      - watts
+      - cap_watts
+      - more
+    JointGain:
+      title: JointGain
+      description: So many `more` replicas fit once all these caps are raised, by `watts` in all.
+      type: object
+      properties:
+        raises:
+          type: array
+          items:
+            $ref: '#/components/schemas/CapRaise'
+        watts:
+          type: integer
+        more:
+          type: integer
+      required:
+      - raises
+      - watts
+      - more
+    CapRaise:
+      title: CapRaise
+      description: 'Whole `watts` to add to a cap that is written as `cap_watts`, which is before the
+        margin.
+
+
+        If it is `timed`, that is a timed cap, and the budget must be no lower than their sum either.'
+      type: object
+      properties:
+        domain:
+          type: string
+        watts:
+          type: integer
+        cap_watts:
+          type: number
+        timed:
+          type: boolean
+          default: false
+      required:
+      - domain
+      - watts
+      - cap_watts
     DomainStatusPage:
       title: DomainStatusPage
       description: '`next` is null on the last page.'
