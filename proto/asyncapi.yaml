@@ -328,6 +328,14 @@ channels:
     messages:
       TimedCap:
         $ref: '#/components/messages/TimedCap'
+  facility_capacity:
+    address: '{prefix}.v1.facility.capacity'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      CapacityQuery:
+        $ref: '#/components/messages/CapacityQuery'
   facility_list:
     address: '{prefix}.v1.facility.list'
     parameters:
@@ -344,6 +352,38 @@ channels:
     messages:
       Confirm:
         $ref: '#/components/messages/Confirm'
+  history_list:
+    address: '{prefix}.v1.history.list'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      HistoryQuery:
+        $ref: '#/components/messages/HistoryQuery'
+  history_explain:
+    address: '{prefix}.v1.history.explain'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      WorkloadRef:
+        $ref: '#/components/messages/WorkloadRef'
+  history_usage:
+    address: '{prefix}.v1.history.usage'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      UsageQuery:
+        $ref: '#/components/messages/UsageQuery'
+  history_power:
+    address: '{prefix}.v1.history.power'
+    parameters:
+      prefix:
+        $ref: '#/components/parameters/prefix'
+    messages:
+      PowerQuery:
+        $ref: '#/components/messages/PowerQuery'
   cell_resume:
     address: '{prefix}.v1.cell.resume'
     parameters:
@@ -402,8 +442,16 @@ channels:
         $ref: '#/components/messages/HoldPreview'
       CapPreview:
         $ref: '#/components/messages/CapPreview'
+      CapacityReport:
+        $ref: '#/components/messages/CapacityReport'
       DomainStatusPage:
         $ref: '#/components/messages/DomainStatusPage'
+      PastEventPage:
+        $ref: '#/components/messages/PastEventPage'
+      UsageRowPage:
+        $ref: '#/components/messages/UsageRowPage'
+      PowerHistory:
+        $ref: '#/components/messages/PowerHistory'
       Resumed:
         $ref: '#/components/messages/Resumed'
       ErrorReply:
@@ -867,6 +915,19 @@ operations:
       messages:
       - $ref: '#/channels/inbox/messages/CapPreview'
       - $ref: '#/channels/inbox/messages/ErrorReply'
+  facility_capacity:
+    action: receive
+    summary: How much more fits.
+    channel:
+      $ref: '#/channels/facility_capacity'
+    tags:
+    - name: allocator
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/CapacityReport'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
   facility_list:
     action: receive
     summary: List domains.
@@ -892,6 +953,58 @@ operations:
         $ref: '#/channels/inbox'
       messages:
       - $ref: '#/channels/inbox/messages/Receipt'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  history_list:
+    action: receive
+    summary: Past events.
+    channel:
+      $ref: '#/channels/history_list'
+    tags:
+    - name: history
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/PastEventPage'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  history_explain:
+    action: receive
+    summary: A past decision.
+    channel:
+      $ref: '#/channels/history_explain'
+    tags:
+    - name: history
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/Decision'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  history_usage:
+    action: receive
+    summary: Hours and energy.
+    channel:
+      $ref: '#/channels/history_usage'
+    tags:
+    - name: history
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/UsageRowPage'
+      - $ref: '#/channels/inbox/messages/ErrorReply'
+  history_power:
+    action: receive
+    summary: Watts over time.
+    channel:
+      $ref: '#/channels/history_power'
+    tags:
+    - name: history
+    reply:
+      channel:
+        $ref: '#/channels/inbox'
+      messages:
+      - $ref: '#/channels/inbox/messages/PowerHistory'
       - $ref: '#/channels/inbox/messages/ErrorReply'
   cell_resume:
     action: receive
@@ -945,11 +1058,13 @@ components:
     traced:
       headers:
         type: object
-        description: W3C Trace Context, which is optional.
+        description: 'All are optional: W3C Trace Context, and who asks, percent-encoded.'
         properties:
           traceparent:
             type: string
           tracestate:
+            type: string
+          wattshed-who:
             type: string
   messages:
     Workload:
@@ -1717,6 +1832,26 @@ components:
             replica: 7c1e04b9a2d3-0
             priority: -1
             watts: 1400
+    CapacityQuery:
+      name: CapacityQuery
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/CapacityQuery'
+      examples:
+      - payload:
+          workload:
+            name: train
+            gpus: 8
+    CapacityReport:
+      name: CapacityReport
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/CapacityReport'
+      examples:
+      - payload:
+          fits: 4
     DomainStatusPage:
       name: DomainStatusPage
       traits:
@@ -1741,6 +1876,100 @@ components:
       examples:
       - payload:
           revision: 1
+    HistoryQuery:
+      name: HistoryQuery
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/HistoryQuery'
+      examples:
+      - payload:
+          since: '2030-05-01T00:00:00Z'
+          team: research
+          kinds:
+          - workload.released
+          - facility
+    PastEventPage:
+      name: PastEventPage
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/PastEventPage'
+      examples:
+      - payload:
+          items:
+          - kind: workload.released
+            time: '2030-05-01T11:02:00Z'
+            message: notebook is released
+            who: night shift
+            request: workload.release
+            asked:
+              name: notebook
+            workload: notebook
+            team: research
+            domains:
+            - node:n1
+    UsageQuery:
+      name: UsageQuery
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/UsageQuery'
+      examples:
+      - payload:
+          since: '2030-05-01T00:00:00Z'
+          by: domain
+          level: row
+    UsageRowPage:
+      name: UsageRowPage
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/UsageRowPage'
+      examples:
+      - payload:
+          items:
+          - team: research
+            load: work
+            gpu_hours: 192
+            kwh: 120
+            measured_kwh: 100
+            planned_kwh: 20
+          - team: (idle)
+            load: idle
+            gpu_hours: 0
+            kwh: 72
+            measured_kwh: 48
+            planned_kwh: 24
+    PowerQuery:
+      name: PowerQuery
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/PowerQuery'
+      examples:
+      - payload:
+          domain: rack:r1
+          since: '2030-05-01T00:00:00Z'
+          points: 24
+    PowerHistory:
+      name: PowerHistory
+      traits:
+      - $ref: '#/components/messageTraits/traced'
+      payload:
+        $ref: '#/components/schemas/PowerHistory'
+      examples:
+      - payload:
+          domain: rack:r1
+          points:
+          - start: '2030-05-01T00:00:00Z'
+            end: '2030-05-01T01:00:00Z'
+            planned_watts: 11200
+            peak_planned_watts: 13200
+            measured_watts: 10400
+            peak_measured_watts: 12900
+            limit_watts: 13500
+            least_headroom_watts: 300
     Resume:
       name: Resume
       traits:
@@ -4637,6 +4866,204 @@ components:
       - replica
       - priority
       - watts
+    CapacityQuery:
+      title: CapacityQuery
+      description: 'How many more replicas of `workload` would fit. The other fields are only supposed.
+
+
+        `caps` are budgets'' caps by domain, and `lift` the domains whose holds and timed caps are gone.'
+      type: object
+      properties:
+        workload:
+          $ref: '#/components/schemas/Workload'
+        caps:
+          type: object
+          additionalProperties:
+            anyOf:
+            - type: number
+            - type: string
+          default: {}
+        holds:
+          type: array
+          items:
+            $ref: '#/components/schemas/Hold'
+          default: []
+        lift:
+          type: array
+          items:
+            type: string
+          default: []
+        nodes:
+          type: array
+          items:
+            $ref: '#/components/schemas/AddedNodes'
+          default: []
+      required:
+      - workload
+      additionalProperties: false
+    AddedNodes:
+      title: AddedNodes
+      description: 'So many empty, healthy nodes `like` one that exists, with its labels but for these.
+
+
+        In another rack, they take that rack''s row, room, site and PDUs.'
+      type: object
+      properties:
+        like:
+          type: string
+        count:
+          type: integer
+          default: 1
+        labels:
+          type: object
+          additionalProperties:
+            type: string
+          default: {}
+      required:
+      - like
+      additionalProperties: false
+    CapacityReport:
+      title: CapacityReport
+      description: 'So many more replicas fit now. If `fits` is not `exact`, up to `at_most` may.
+
+
+        `binds` says why the next does not, the main cause first. Both kinds of gains are cheapest
+
+        first. `supposed` has a sentence for each change that was tried, and `bounds` one for each way
+
+        in which the work was cut short.'
+      type: object
+      properties:
+        fits:
+          type: integer
+        exact:
+          type: boolean
+          default: true
+        at_most:
+          type: integer
+          default: 0
+        binds:
+          type: array
+          items:
+            $ref: '#/components/schemas/Rejection'
+          default: []
+        stranded:
+          anyOf:
+          - $ref: '#/components/schemas/Stranded'
+          - type: 'null'
+          default: null
+        gains:
+          type: array
+          items:
+            $ref: '#/components/schemas/Gain'
+          default: []
+        joint_gains:
+          type: array
+          items:
+            $ref: '#/components/schemas/JointGain'
+          default: []
+        supposed:
+          type: array
+          items:
+            type: string
+          default: []
+        bounds:
+          type: array
+          items:
+            type: string
+          default: []
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - fits
+    Stranded:
+      title: Stranded
+      description: 'What power strands: the further `replicas` that would fit with no cap, and their GPUs.'
+      type: object
+      properties:
+        replicas:
+          type: integer
+          default: 0
+        gpus:
+          type: number
+          default: 0
+        by_model:
+          type: object
+          additionalProperties:
+            type: number
+          default: {}
+      required: []
+    Gain:
+      title: Gain
+      description: 'With this cap alone raised, so many `more` replicas fit.
+
+
+        If it is `exact`, one watt less gains nothing, and no more would fit. Otherwise the gain is
+
+        real, but another arrangement might do better.'
+      type: object
+      properties:
+        domain:
+          type: string
+        watts:
+          type: integer
+        cap_watts:
+          type: number
+        timed:
+          type: boolean
+          default: false
+        more:
+          type: integer
+        exact:
+          type: boolean
+          default: true
+      required:
+      - domain
+      - watts
+      - cap_watts
+      - more
+    JointGain:
+      title: JointGain
+      description: So many `more` replicas fit once all these caps are raised, by `watts` in all.
+      type: object
+      properties:
+        raises:
+          type: array
+          items:
+            $ref: '#/components/schemas/CapRaise'
+        watts:
+          type: integer
+        more:
+          type: integer
+      required:
+      - raises
+      - watts
+      - more
+    CapRaise:
+      title: CapRaise
+      description: 'Whole `watts` to add to a cap that is written as `cap_watts`, which is before the
+        margin.
+
+
+        If it is `timed`, that is a timed cap, and the budget must be no lower than their sum either.'
+      type: object
+      properties:
+        domain:
+          type: string
+        watts:
+          type: integer
+        cap_watts:
+          type: number
+        timed:
+          type: boolean
+          default: false
+      required:
+      - domain
+      - watts
+      - cap_watts
     DomainStatusPage:
       title: DomainStatusPage
       description: '`next` is null on the last page.'
@@ -4764,6 +5191,352 @@ components:
           type: integer
       required:
       - revision
+    HistoryQuery:
+      title: HistoryQuery
+      description: 'The events from `since` up to `until` that meet every filter that is given.
+
+
+        A `domain` has the events of all that was within it. `search` is looked for in the message,
+
+        the workload, who asked and the trace id, whatever the case of its ASCII letters.'
+      type: object
+      properties:
+        after:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        limit:
+          type: integer
+          default: 1000
+        since:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        workload:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        domain:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        kinds:
+          type: array
+          items:
+            type: string
+          default: []
+        who:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        search:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        newest_first:
+          type: boolean
+          default: false
+      required: []
+      additionalProperties: false
+    PastEventPage:
+      title: PastEventPage
+      description: '`next` is null on the last page.'
+      type: object
+      properties:
+        items:
+          type: array
+          items:
+            $ref: '#/components/schemas/PastEvent'
+        next:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - items
+    PastEvent:
+      title: PastEvent
+      description: 'An event as it is kept. `who` is what the asker called itself, and is not verified.
+
+
+        `request` is the subject that was asked on, and `asked` its message, unless that was very
+
+        large. What Wattshed did by itself has none of the three. `domains` are those that a facility
+
+        change names, or the nodes on which a workload gained or lost cards.'
+      type: object
+      properties:
+        kind:
+          type: string
+        time:
+          type: string
+        message:
+          type: string
+        who:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        request:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        asked:
+          default: null
+        trace_id:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        workload:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        uid:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        user:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        domains:
+          type: array
+          items:
+            type: string
+          default: []
+        rejections:
+          type: array
+          items:
+            $ref: '#/components/schemas/Rejection'
+          default: []
+        changes:
+          type: array
+          items:
+            $ref: '#/components/schemas/Difference'
+          default: []
+      required:
+      - kind
+      - time
+      - message
+    UsageQuery:
+      title: UsageQuery
+      description: By `domain`, the rows are the domains of one `level`, so that nothing counts twice.
+      type: object
+      properties:
+        after:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        limit:
+          type: integer
+          default: 1000
+        since:
+          type: string
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        by:
+          enum:
+          - domain
+          - team
+          - user
+          - workload
+          default: team
+        level:
+          enum:
+          - node
+          - pdu
+          - rack
+          - room
+          - row
+          - site
+          default: rack
+      required:
+      - since
+      additionalProperties: false
+    UsageRowPage:
+      title: UsageRowPage
+      description: '`next` is null on the last page.'
+      type: object
+      properties:
+        items:
+          type: array
+          items:
+            $ref: '#/components/schemas/UsageRow'
+        next:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        warnings:
+          type: array
+          items:
+            type: string
+          default: []
+      required:
+      - items
+    UsageRow:
+      title: UsageRow
+      description: '`kwh` is the sum of `measured_kwh` and `planned_kwh`, and all rows add up to the hall''s.
+
+
+        Only what was asked `by` is named; a user''s or a workload''s row has its team too. The `load`
+
+        is placed `work`, nodes'' `idle` draw, or `other` load that Wattshed does not place. Those two
+
+        are named `(idle)` and `(other)`. A domain''s row has `all` three.'
+      type: object
+      properties:
+        team:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        user:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        workload:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        domain:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        load:
+          enum:
+          - all
+          - idle
+          - other
+          - work
+          default: work
+        gpu_hours:
+          type: number
+          default: 0
+        kwh:
+          type: number
+          default: 0
+        measured_kwh:
+          type: number
+          default: 0
+        planned_kwh:
+          type: number
+          default: 0
+      required: []
+    PowerQuery:
+      title: PowerQuery
+      description: A domain's watts over a period, in at most so many `points`.
+      type: object
+      properties:
+        domain:
+          type: string
+        since:
+          type: string
+        until:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        points:
+          type: integer
+          default: 300
+      required:
+      - domain
+      - since
+      additionalProperties: false
+    PowerHistory:
+      title: PowerHistory
+      description: No point covers a time at which no allocator led.
+      type: object
+      properties:
+        domain:
+          type: string
+        points:
+          type: array
+          items:
+            $ref: '#/components/schemas/PowerPoint'
+      required:
+      - domain
+      - points
+    PowerPoint:
+      title: PowerPoint
+      description: 'Means, peaks and the lowest limit from `start` to `end`.
+
+
+        `least_headroom_watts` is how near the counted watts came to the limit; below 0, they passed it.'
+      type: object
+      properties:
+        start:
+          type: string
+        end:
+          type: string
+        planned_watts:
+          type: number
+        peak_planned_watts:
+          type: number
+        measured_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        peak_measured_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        limit_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+        least_headroom_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
+      required:
+      - start
+      - end
+      - planned_watts
+      - peak_planned_watts
     Resume:
       title: Resume
       description: Ends the pause that follows `restore --paused` or `recover`.

@@ -104,8 +104,14 @@ LIFT = _route("facility.release", m.HoldRef, m.Receipt, "Lift a domain's holds."
 LABEL = _route("facility.label", m.Labels, m.Receipt, "Set operator labels.", "facility")
 PREVIEW = _route("facility.preview", m.Hold, m.HoldPreview, "What a hold or drain would do.")
 PREVIEW_CAP = _route("facility.preview_cap", m.TimedCap, m.CapPreview, "What a timed cap would do.")
+CAPACITY = _route("facility.capacity", m.CapacityQuery, m.CapacityReport, "How much more fits.")
 DOMAINS = _route("facility.list", m.Listing, m.Page[m.DomainStatus], "List domains.")
 CONFIRM = _route("facility.confirm", m.Confirm, m.Receipt, "Put a revision in force.")
+
+HISTORY = _route("history.list", m.HistoryQuery, m.Page[m.PastEvent], "Past events.", "history")
+RECALL = _route("history.explain", m.WorkloadRef, m.Decision, "A past decision.", "history")
+USAGE = _route("history.usage", m.UsageQuery, m.Page[m.UsageRow], "Hours and energy.", "history")
+PAST_POWER = _route("history.power", m.PowerQuery, m.PowerHistory, "Watts over time.", "history")
 
 RESUME = _route("cell.resume", m.Resume, m.Resumed, "End the pause after a restore.")
 DIAGNOSE = _route("diagnose", m.Diagnose, m.ErrorReply, "Why a service is silent.", "services")

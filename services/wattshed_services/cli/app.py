@@ -11,8 +11,10 @@ import typer
 from wattshed.errors import InvalidRequest, WattshedError
 from wattshed_services.cli import (
     backup,
+    capacity,
     events,
     facility,
+    history,
     hosts,
     kubernetes,
     labels,
@@ -55,8 +57,11 @@ app.command()(workloads.release)
 app.command()(workloads.workloads)
 app.command()(queue.queue)
 app.command()(teams.teams)
+app.command()(capacity.capacity)
 app.command()(workloads.explain)
 app.command()(events.events)
+app.command()(history.history)
+app.command()(history.usage)
 app.command()(labels.label)
 app.command()(backup.backup)
 app.command()(backup.restore)

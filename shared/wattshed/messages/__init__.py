@@ -1,6 +1,7 @@
 """Every message on the bus. `proto/` is generated from these structs."""
 
 from wattshed.messages.adoptions import AdoptedCard, AdoptedReplica, AdoptedShard, Adoption
+from wattshed.messages.capacity import CapacityQuery, CapacityReport
 from wattshed.messages.decisions import (
     Decision,
     ErrorDetail,
@@ -28,6 +29,16 @@ from wattshed.messages.facility import (
     Labels,
     Receipt,
     TimedCap,
+)
+from wattshed.messages.history import (
+    HistoryQuery,
+    PastEvent,
+    PowerHistory,
+    PowerPoint,
+    PowerQuery,
+    Usage,
+    UsageQuery,
+    UsageRow,
 )
 from wattshed.messages.inventory import Agent, Card, Inventory, Presence, RollCall
 from wattshed.messages.power import Doubt, Draw, Draws, MeterRef, Pushed, Reading, Taken
@@ -77,6 +88,8 @@ __all__ = [
     "Apply",
     "Budget",
     "CapPreview",
+    "CapacityQuery",
+    "CapacityReport",
     "Caps",
     "Card",
     "CardPower",
@@ -100,6 +113,7 @@ __all__ = [
     "FacilityStatus",
     "FeedLoad",
     "GrantedCard",
+    "HistoryQuery",
     "Hold",
     "HoldPreview",
     "HoldRef",
@@ -115,6 +129,10 @@ __all__ = [
     "NodeRef",
     "NodeStatus",
     "Page",
+    "PastEvent",
+    "PowerHistory",
+    "PowerPoint",
+    "PowerQuery",
     "Presence",
     "Pushed",
     "QueueListing",
@@ -143,6 +161,9 @@ __all__ = [
     "TeamUse",
     "TimedCap",
     "Update",
+    "Usage",
+    "UsageQuery",
+    "UsageRow",
     "Waiting",
     "Workload",
     "WorkloadListing",
