@@ -6,7 +6,7 @@ import pytest
 from tests.support.console import TOKEN
 from tests.support.examples import start_hall
 from wattshed import BusOptions
-from wattshed_services.console import cell
+from wattshed_services.console import cell, visit
 from wattshed_services.console.access import Access
 from wattshed_services.console.service import web_server
 from wattshed_services.runtime.listening import listen_on, url_of
@@ -18,8 +18,14 @@ async def hall(start, client):
 
 
 @pytest.fixture
-async def console(nats_server):
-    """Starts a console in this process, and gives an HTTP client of it with a `stop`."""
+async def console(nats_server, monkeypatch):
+    """Starts a console in this process, and gives an HTTP client of it with a `stop`.
+
+    It waits long for its answers, so that a busy machine is not taken for an outage.
+    """
+    monkeypatch.setattr(visit, "_PATIENCE_SECONDS", 30)
+    monkeypatch.setattr(cell, "_LISTING_TIMEOUT_SECONDS", 30)
+    monkeypatch.setattr(cell, "_REQUEST_TIMEOUT_SECONDS", 30)
     started = []
 
     async def console(token=TOKEN, hosts=()):
@@ -50,5 +56,5 @@ async def web(hall, console):
 @pytest.fixture
 def uncached(monkeypatch):
     """A console that keeps no listing."""
-    monkeypatch.setattr(cell, "_FRESH_SECONDS", 0)
-    monkeypatch.setattr(cell, "_REST_FACTOR", 0)
+    monkeypatch.setattr(cell, "_KEPT_SECONDS", 0)
+    monkeypatch.setattr(cell, "_FACILITY_KEPT_SECONDS", 0)

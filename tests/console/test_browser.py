@@ -39,18 +39,19 @@ async def test_an_operator_holds_releases_and_relocates(tab, client):
     await tab.until_shown("h1", MARKUP)
     await tab.until("document.readyState === 'complete'")
     await tab.click("#heading [data-opens=hold]")
+    await tab.until_shown("#hold", "Reason")
     await tab.press("Tab", "ArrowDown", "Tab")
     await tab.type("fans")
     await tab.click("#hold [formaction]")
     await tab.until_shown("#hold .answer", "would close 1 node")
     await tab.click("#hold .primary")
-    await tab.until_shown("#notice", f"Put a drain on rack:{MARKUP}")
+    await tab.until_shown("#notices", f"Put a drain on rack:{MARKUP}")
     await tab.until_shown("#holds", "fans")
     assert (await client.nodes("node:n1"))[0].held_by == (f"rack:{MARKUP}",)
 
     await tab.click("#lock")
     await tab.click("#holds [data-opens=release]")
-    await tab.press("Enter")
+    await tab.click("#release .primary")
     await tab.until_shown("#release .answer", "token is missing or wrong")
     await tab.type(TOKEN)
     await tab.press("Enter")
@@ -62,15 +63,15 @@ async def test_an_operator_holds_releases_and_relocates(tab, client):
 async def test_an_update_keeps_focus_typing_scroll_and_open_explanations(tab, client):
     await tab.resize(700, 300)
     await tab.visit(f"{tab.home}/nodes")
-    await tab.fill("#filter [name=q]", "h10")
-    await tab.until("location.search === '?q=h10'")
+    await tab.fill("#filter [name=q]", "h10*")
+    await tab.until("location.search === '?q=h10*'")
     await tab.js("scrollTo(0, 150); document.querySelector('.scrolls').scrollLeft = 90")
     await client.hold(Hold("node:n9"))
     await tab.until_shown("#node-n9", "held")  # by itself
     assert await tab.js("[scrollY, document.querySelector('.scrolls').scrollLeft]") == [150, 90]
-    await tab.type("0 r3")
+    await tab.type(" r3")
     await tab.until("document.querySelectorAll('tbody tr').length === 3")
-    assert await tab.js("document.activeElement.value") == "h100 r3"
+    assert await tab.js("document.activeElement.value") == "h10* r3"
 
     await client.place({"name": "first", "gpus": 1})
     await tab.visit(f"{tab.home}/decisions")
@@ -121,7 +122,7 @@ async def test_a_page_says_who_does_not_answer_and_keeps_what_it_knew(tab, web, 
     await tab.until_shown("main", "r1")
     nats_server.kill()
     await update(tab)
-    await tab.until_shown("#problem", "The allocator does not answer")
+    await tab.until_shown("#problem", "The bus does not answer")
     await web.stop()
     await update(tab)
     await tab.until_shown("#unreachable", "The console does not answer")

@@ -18,7 +18,7 @@ async def holds(client):
 
 
 async def test_a_hold_is_in_force_and_on_the_page_until_it_is_released(web, client, monkeypatch):
-    monkeypatch.setattr(cell, "_FRESH_SECONDS", 3_600)
+    monkeypatch.setattr(cell, "_KEPT_SECONDS", 3_600)
     wanted = {"name": "w", "gpus": 1, "selector": {"rack": "r1"}}
     assert "held" not in text_of(await web.get("/"), "at-rack%3Ar1")
 
@@ -27,7 +27,8 @@ async def test_a_hold_is_in_force_and_on_the_page_until_it_is_released(web, clie
     assert "Lüfter, by console" in str((await client.place(wanted)).rejections)
     assert "held" in text_of(await web.get("/"), "at-rack%3Ar1")
 
-    assert text_of(await change(web, "/release", domain="rack:r1")) == "done Released rack:r1."
+    released = text_of(await change(web, "/release", domain="rack:r1"))
+    assert released.startswith("done Released 1 hold on rack:r1. hold Lüfter by console")
     assert "held" not in text_of(await web.get("/"), "at-rack%3Ar1")
     assert (await client.place(wanted)).accepted
 
@@ -46,7 +47,7 @@ async def test_a_location_sets_only_what_was_edited(web, client):
     await client.label({"n1": {"room": "annex"}})  # by someone else, while the form was open
     form = {"room": "hall", "was_room": "hall", "rack": "r2", "was_rack": "r1"}
     done = await change(web, "/location", node="n1", **form, pdu="x; y", was_pdu="r1a,r1b")
-    assert "Set the rack, pdu of n1" in text_of(done)
+    assert text_of(done).startswith("done n1: set the rack to r2; set the pdu to x,y.")
     (node,) = await client.nodes("node:n1")
     assert node.labels == {"room": "annex", "rack": "r2", "pdu": "x,y"}
 
@@ -57,7 +58,7 @@ async def test_a_location_sets_only_what_was_edited(web, client):
 async def test_previews_and_dry_runs_need_no_token_and_change_nothing(web, client):
     placed = await client.place({"name": "w", "gpus": 1, "selector": {"rack": "r1"}})
     preview = text_of(await web.post("/preview", data={"domain": "rack:r1", "kind": "drain"}))
-    assert "would close 3 nodes, where 1 replica would have to move. blocked w" in preview
+    assert "would close 3 nodes, where 1 replica would have to move. would stay w" in preview
 
     form = {"gpus": "0.5", "cpus": "", "gpu_models": "A100, H100", "selector": "room=hall, rack=r3"}
     fits = text_of(await web.post("/dry-run", data=form))
@@ -71,14 +72,14 @@ async def test_previews_and_dry_runs_need_no_token_and_change_nothing(web, clien
 async def test_a_mistake_is_named_and_changes_nothing(web, client):
     for path, form, words in [
         ("/hold", {"domain": "r1"}, "write level:name"),
-        ("/hold", {"domain": "rack:r1", "lasts": "a while"}, "lasts: cannot read"),
-        ("/hold", {"domain": "rack:r1", "reason": "x" * 70_000}, "the form is over"),
+        ("/hold", {"domain": "rack:r1", "lasts": "a while"}, "Lasts: cannot read"),
+        ("/hold", {"domain": "rack:r1", "reason": "x" * 70_000}, "The form is over"),
         ("/release", {"domain": "rack:r1"}, "has no hold of its own"),
-        ("/location", {"node": "n1", "rack": "r1", "was_rack": "r1"}, "nothing was changed"),
+        ("/location", {"node": "n1", "rack": "r1", "was_rack": "r1"}, "Nothing was changed"),
         ("/location", {"rack": "r1"}, "is empty"),
-        ("/dry-run", {}, "asks for nothing"),
-        ("/dry-run", {"gpus": "two"}, "gpus: got 'two'"),
-        ("/dry-run", {"gpus": "nan"}, "gpus"),
+        ("/dry-run", {}, "Asks for nothing"),
+        ("/dry-run", {"gpus": "two"}, "GPUs: got 'two'"),
+        ("/dry-run", {"gpus": "nan"}, "GPUs"),
         ("/dry-run", {"gpus": "1", "selector": "hall"}, "write key=value"),
     ]:
         answer = await change(web, path, **form)
@@ -107,13 +108,14 @@ async def test_a_change_that_is_not_in_force_is_not_called_done(start, console, 
     nats_server.kill()
     lost = await change(web, "/hold", domain="rack:r1")
     assert lost.status_code == 503
-    assert text_of(lost).startswith("error No answer (cannot reach the bus")
+    assert text_of(lost).startswith("error The bus does not answer. The change may still be stored")
 
 
 async def test_a_release_says_that_it_lifted_timed_caps(web, client):
     for cap_id in ("grid", "chiller"):
         await client.cap({"domain": "rack:r1", "percent": 80, "id": cap_id})
     one = await change(web, "/release", domain="rack:r1", id="grid")
-    assert text_of(one) == "done Released a timed cap on rack:r1."
+    assert text_of(one).startswith("done Released 1 timed cap on rack:r1. cap at 80%")
+    await client.hold(Hold("rack:r1"))
     rest = await change(web, "/release", domain="rack:r1")
-    assert text_of(rest) == "done Released rack:r1, and lifted 1 timed cap."
+    assert text_of(rest).startswith("done Released 1 hold and 1 timed cap on rack:r1.")

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from wattshed import DomainStatus
 from wattshed.messages import CardStatus, HoldStatus
 from wattshed_services.console.fleet import shares_of
-from wattshed_services.console.hall import flags_of, needing_attention, places_of
+from wattshed_services.console.hall import flags_of, places_of
 
 
 def domain(name, parent=None, planned=0, excess=0, cap=None, held=False, **more):
@@ -28,20 +28,6 @@ def test_a_bar_is_to_scale_and_holds_all_of_an_overload():
     assert empty == (0, 0, None)
 
 
-def test_a_trouble_is_listed_once_and_the_worst_first():
-    domains = [
-        domain("room:hall", stale=True),
-        domain("rack:r10", "room:hall", stale=True),
-        domain("pdu:a", "rack:r10", stale=True),
-        domain("rack:r9", "room:hall", stale=True),
-        domain("rack:inside-a-held-row", held=True),
-        domain("pdu:alone", stale=True),
-        domain("pdu:z", "rack:r9", over=True),
-    ]
-    listed = [found.domain for found in needing_attention(domains)]
-    assert listed == ["pdu:z", "rack:r9", "rack:r10", "pdu:alone"]
-
-
 def test_an_unhealthy_card_is_neither_in_use_nor_free():
     shared = CardStatus("cuda0", "n1", "H100", shares="1", free="0.25")
     broken = CardStatus("cuda1", "n1", "H100", shares="1", free="0", healthy=False)
@@ -53,7 +39,6 @@ def test_a_dead_feed_or_a_timed_cap_is_not_shown_as_held():
 
     def flags(key, **fields):
         status = domain("pdu:b", **{key: (HoldStatus("a", "pdu:b", past, **fields),)})
-        assert needing_attention([status]) == [status]
         return [flag[0] for flag in flags_of(status)]
 
     assert flags("holds", feed_out=True, start=past) == ["feed out"]

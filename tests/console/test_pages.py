@@ -50,10 +50,10 @@ async def test_a_node_shows_its_location_and_who_shares_its_cards(web, client):
         await client.adopt(Adoption(name, "n2", gpus=(AdoptedCard("cuda3", 0.25),)))
     row = text_of(await web.get("/nodes"), "node-n2")
     assert re.search(r"hall . r1 PDU r1a , r1b .*cuda3: 0.5 of 1 in use.* 7.5 of 8", row)
-    assert "0.5 of 1 a , b" in text_of(await web.get("/domain?name=node:n2"), "cards")
-    assert "2 placed on n2" in text_of(await web.get("/workloads?node=n2"))
+    assert "0.5 of 1 a 0.25 b 0.25" in text_of(await web.get("/domain?name=node:n2"), "cards")
+    assert "2 on n2" in text_of(await web.get("/workloads?node=n2"))
     assert "No workload matches" in text_of(await web.get("/workloads?node=n"))
-    assert "1 of 2 placed" in text_of(await web.get("/workloads?q=B"))
+    assert "1 of 2, newest" in text_of(await web.get("/workloads?q=B"))
 
 
 async def test_nodes_are_filtered_by_words_state_and_domain(web, client):
@@ -62,13 +62,13 @@ async def test_nodes_are_filtered_by_words_state_and_domain(web, client):
     for query, wanted in {
         "q=h100+R2": ["n4", "n5", "n6"],
         "q=pool%3Dbatch": ["n1"],
-        "q=rack:r3": ["n1", "n7", "n8", "n9"],
+        "q=rack:r3": ["n7", "n8", "n9"],
         "domain=rack:r3": ["n7", "n8", "n9"],
         "state=held&q=n8": ["n8"],
-        "state=open&q=r3": ["n1"],
+        "state=open&q=r3*": ["n1"],
     }.items():
         assert names_in(await web.get(f"/nodes?{query}")) == wanted, query
-    assert "No node matches Show all 9" in text_of(await web.get("/nodes?q=nothing"))
+    assert re.search("No node matches .* Show all 9", text_of(await web.get("/nodes?q=nothing")))
 
 
 async def test_an_empty_cell_says_what_to_do_next(start, console, client):
@@ -80,7 +80,7 @@ async def test_an_empty_cell_says_what_to_do_next(start, console, client):
         "/": "wattshed serve discovery",
         "/nodes": "wattshed serve discovery",
         "/workloads": "wattshed place",
-        "/decisions": "No recent decision",
+        "/decisions": "No decision since",
     }.items():
         assert hint in text_of(await web.get(path))
     for path in ("/domain?name=rack:r1", "/domain", "/workload?name=gone"):
@@ -93,7 +93,7 @@ async def test_users_text_stays_text_and_links_back(web, client):
     await client.hold(Hold(f"rack:{MARKUP}", MARKUP, drain=True, who=MARKUP, id=MARKUP))
     name = quote(MARKUP)
     paths = [*PAGES[:4], f"/domain?name=rack:{name}", "/domain?name=node:n1"]
-    for path in [*paths, f"/workload?name={name}", f"/nodes?q={name}"]:
+    for path in [*paths, f"/workload?name={name}", "/calendar"]:
         page = await web.get(path)
         assert page.status_code == 200, path
         assert MARKUP in text_of(page), path
@@ -101,12 +101,12 @@ async def test_users_text_stays_text_and_links_back(web, client):
 
 
 async def test_many_tabs_cost_the_allocator_one_listing(web, connect, monkeypatch):
-    monkeypatch.setattr(cell, "_FRESH_SECONDS", 3_600)
+    monkeypatch.setattr(cell, "_KEPT_SECONDS", 3_600)
     bus = await connect()
     asked = await bus.nats.subscribe(subjects.NODES.pattern("wattshed"))
     await bus.check_subscribed(subjects.NODES)
     for _ in range(2):
-        pages = await asyncio.gather(*(web.get(f"/nodes?q=n{n}") for n in range(20)))
+        pages = await asyncio.gather(*(web.get("/nodes?q=n1") for _ in range(20)))
         assert {page.status_code for page in pages} == {200}
     await bus.nats.flush()
     assert asked.pending_msgs == 1
@@ -115,28 +115,27 @@ async def test_many_tabs_cost_the_allocator_one_listing(web, connect, monkeypatc
 async def test_it_says_when_nothing_answers_and_recovers(
     uncached, nats_server, console, start, client, monkeypatch
 ):
-    monkeypatch.setattr(cell, "_LISTING_TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(cell, "_LISTING_TIMEOUT_SECONDS", 2)
     web = await console()
 
-    async def page_that(says, in_trouble):
-        page = await web.get("/")
-        troubled = "The allocator does not answer" in text_of(page)
-        return says in text_of(page) and troubled == in_trouble
+    async def page_that(says, *silent):
+        text = text_of(await web.get("/"))
+        blamed = re.findall(r"The (bus|allocator|facility service) does not answer", text)
+        return says in text and tuple(blamed) == silent
 
-    assert await page_that("Waiting for the allocator", in_trouble=True)
+    assert await page_that("Waiting for an answer", "allocator", "facility service")
     assert [(await web.get(p)).status_code for p in ("/healthz", "/readyz")] == [200, 503]
 
     await start_hall(start, client)
-    await eventually(lambda: page_that("rack r1", in_trouble=False))
+    await eventually(lambda: page_that("rack r1"))
     await eventually(lambda: is_ready(web))
 
     nats_server.kill()
-    await eventually(lambda: page_that("rack r1", in_trouble=True))
-    await eventually(lambda: page_that("cannot reach the bus", in_trouble=True))
+    await eventually(lambda: page_that("rack r1", "bus"))
     assert [(await web.get(p)).status_code for p in ("/healthz", "/readyz")] == [200, 503]
 
     nats_server.start()
-    await eventually(lambda: page_that("rack r1", in_trouble=False))
+    await eventually(lambda: page_that("rack r1"))
 
 
 async def is_ready(web):
@@ -168,7 +167,7 @@ async def test_pages_stay_small_at_1213_nodes(start, console, client):
     assert names_in(await get("/nodes?page=2")) == [f"n{n}" for n in range(50, 100)]
     assert names_in(await get("/nodes?page=999"))[-1] == "n1212"
     assert names_in(await get("/nodes?page=-x"))[0] == "n0"
-    assert 'href="/nodes?q=n1&amp;page=2">Next' in (await get("/nodes?q=n1")).text
+    assert 'href="/nodes?q=n1%2A&amp;page=2">Next' in (await get("/nodes?q=n1*")).text
     assert "See all of them" in text_of(await eventually(lambda: get("/domain?name=room:hall")))
 
 

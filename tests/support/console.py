@@ -8,7 +8,7 @@ from wattshed_services.telemetry.service import Telemetry
 
 TOKEN = "a-token/for+the=tests"
 AUTHORIZED = {"Authorization": f"Bearer {TOKEN}"}
-PAGES = ["/", "/nodes", "/workloads", "/decisions", "/dry-run"]
+PAGES = ["/", "/nodes", "/workloads", "/decisions", "/dry-run", "/calendar", "/line", "/teams"]
 MARKUP = "<img src=x onerror=alert(1)>\"'&{{7*7}}/..#?"
 
 
