@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 
+from tests.simulator.archive import ASKER, Access
 from tests.simulator.loop import Process
 from tests.simulator.network import Network, Store, Stream
 from tests.simulator.witness import Witness
@@ -24,6 +25,7 @@ class Allocator(Process):
         stores = (
             Store(s, cell.network, lambda: self.cut_off) for s in (cell.ledger, cell.facility)
         )
+        self.history = Access(cell.witness.archive, cell.network, lambda: self.cut_off)
         self.candidate = Candidate(*stores, world=self, name=name)
         self.task = self.spawn(self.candidate.run())
         self.task.add_done_callback(cell.allocator_ended)
@@ -74,7 +76,7 @@ class Allocator(Process):
     def receive(self, route, message, answer):
         if self.intake:
             try:
-                self.intake.submit(Work(route, message, ticket=answer))
+                self.intake.submit(Work(route, message, ticket=answer, who=ASKER))
             except Unavailable as error:
                 answer(error)
 

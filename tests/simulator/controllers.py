@@ -133,7 +133,8 @@ class Controller:
         await self._claim(self.client.adopt, adoption)
 
     async def _claim(self, call, request):
-        name = request["name"]
+        name, archive = request["name"], self.cell.witness.archive
+        gaps = archive.gaps
         try:
             decision = await self._ask(call, request)
         except InvalidRequest as error:
@@ -151,6 +152,7 @@ class Controller:
             return None
         if decision.uid is None or not (decision.accepted or decision.waiting):
             self.refused.add(name)
+            archive.told_refused(request["request_id"], gaps)
             self.cell.witness.counts.update(f"refused {r.reason}" for r in decision.rejections)
             return None
         self.mine[name] = decision

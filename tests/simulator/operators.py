@@ -14,6 +14,7 @@ from wattshed import Hold, Quota, Team, TimedCap, Unavailable, subjects
 from wattshed.messages import Confirm, Draw, Draws
 from wattshed_services.store.entries import LostSlot, encode
 from wattshed_services.store.facility import CHANGES, Change, FacilityState, stored_hold
+from wattshed_services.store.history import Happened
 from wattshed_services.store.journal import Journal
 
 _CREATED = datetime.fromtimestamp(START, UTC)
@@ -25,11 +26,13 @@ class Operator:
 
     def __init__(self, cell, rng, settings):
         self.cell, self.rng, self.settings = cell, rng, settings
-        self.state = FacilityState()
+        self.state, self._confirmed = FacilityState(), 0
         self._journal = Journal(Store(cell.facility, cell.network), CHANGES, "operator")
 
     async def store(self, **fields):
-        change, seen = Change(self.state.revision + 1, **fields), []
+        revision, now = self.state.revision + 1, START + asyncio.get_running_loop().time()
+        event = Happened(0, revision, now, "facility.applied", str(revision))
+        change, seen = Change(revision, event=event, confirmed=self._confirmed, **fields), []
         while True:
             # The leader writes here too, when it mends the journal.
             await answered(self._journal.catch_up, seen.append, seen.clear)
@@ -47,6 +50,7 @@ class Operator:
             except Unavailable:
                 await asyncio.sleep(0.3)
             else:
+                self._confirmed = self.state.revision
                 return self.cell.witness.told_confirmed(self.state.revision)
 
     async def work(self, until):

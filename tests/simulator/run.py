@@ -19,7 +19,7 @@ from tests.simulator.weather import weather
 from tests.simulator.witness import holdings
 from wattshed import Team
 from wattshed._transport import jitter
-from wattshed_services.allocator import ledger
+from wattshed_services.allocator import ledger, shipper
 from wattshed_services.allocator.engine import engine
 from wattshed_services.allocator.engine.io import FacilityChanged
 from wattshed_services.allocator.engine.model.format1 import RECORDS
@@ -49,6 +49,7 @@ def simulate(seed, *, fenced=True):
     try:
         with (
             mock.patch.object(ledger, "LEAST_BACKLOG", 40),
+            mock.patch.object(shipper, "WAITING_BYTES_WHEN_SHORT", 4_000),
             mock.patch.object(engine, "PAUSES_IN_A_SLICE", 1),
             mock.patch.object(engine.Engine, "step", step),
         ):
@@ -96,6 +97,7 @@ async def _story(rng, fenced):
             await asyncio.gather(weather(cell, rng, until), *working)
             await _calm(cell, operator, controllers)
             await _check_the_end(cell, controllers)
+            await _check_the_history(cell)
         assert not beating.done()
         return cell.witness.counts
     finally:
@@ -176,6 +178,15 @@ async def _check_the_end(cell, controllers):
     for name in hall.FACILITY.budgets.keys() - unsure:
         planned = pytest.approx(audit.planned(name), abs=0.05)
         assert listed[name].planned_watts == planned, f"the running total of {name} has drifted"
+
+
+async def _check_the_history(cell):
+    for _ in range(2):  # after a gap, a census follows what is shipped first
+        await asyncio.sleep(1)
+        while any(outbox.items for outbox in cell.leaders[0].candidate.state.outboxes):
+            await asyncio.sleep(0.3)
+    archive = cell.witness.archive
+    cell.witness.counts.update({"past events": archive.check(), "history gaps": archive.gaps})
 
 
 async def _tear_down(cell):

@@ -1,17 +1,22 @@
 import asyncio
+import contextlib
 from collections import Counter
 
 import pytest
 
+from tests.simulator.archive import Access
 from tests.simulator.run import simulate
+from wattshed import Unavailable
 from wattshed_services.allocator.engine.handlers import adoption, liveness, reconciler
 from wattshed_services.allocator.engine.index.power import Power
 from wattshed_services.allocator.engine.model.meters import Meter
 from wattshed_services.allocator.engine.model.policy import PowerPolicy
 from wattshed_services.allocator.engine.model.quotas import Allowance
+from wattshed_services.allocator.engine.recording.recorder import Recorder
 from wattshed_services.allocator.engine.steering import commands
 from wattshed_services.allocator.engine.steering.control import Control
 from wattshed_services.allocator.ledger import Ledger
+from wattshed_services.history.index import Index
 from wattshed_services.store.scrub import Scrub
 
 
@@ -36,6 +41,8 @@ def test_nothing_is_overbooked_or_lost_and_all_moves_finish(first):
         "checked raises",
         "sheddings",
         "reboots",
+        "past events",
+        "history gaps",
     ):
         assert counts[happening], f"these seeds never led to: {happening}"
     assert counts["terms"] > 50
@@ -91,6 +98,17 @@ def suspects_all_silence(leader):
     return set(lost) if 2 * len(lost) > len(leader.state.nodes) else set()
 
 
+def keeps_copies(index, lane, messages, take=Index.take):
+    for message in messages:
+        index.cursors[lane].highest.clear()
+        take(index, lane, [message])
+
+
+async def waits_for_no_answer(access, lane, data, publish=Access.publish):
+    with contextlib.suppress(Unavailable):
+        await publish(access, lane, data)
+
+
 @pytest.mark.parametrize(
     ("owner", "name", "faulty", "found"),
     [
@@ -102,6 +120,9 @@ def suspects_all_silence(leader):
         (commands, "may_raise", lambda *_: True, "was raised past the cap"),
         (Control, "caps_short_for", lambda *_: [], "before its watts were free"),
         (Allowance, "covers", lambda *_: True, "passed its quota"),
+        (Index, "take", keeps_copies, "doubled in the history"),
+        (Access, "publish", waits_for_no_answer, "missing from the history"),
+        (Recorder, "after", lambda *_: None, "usage counts other cards"),
         (liveness, "_silenced_together", suspects_all_silence, None),
     ],
     ids=lambda value: value if isinstance(value, str) and " " not in value else "",

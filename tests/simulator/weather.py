@@ -4,7 +4,9 @@ import asyncio
 
 from tests.simulator.hall import NODES, SLICED, sliced_host
 from tests.support.audit import OVERSHOOT_WATTS
+from wattshed import Unavailable
 from wattshed_services.allocator.work import Room
+from wattshed_services.store.streams import StoreFull
 
 
 async def weather(cell, rng, until):
@@ -63,14 +65,21 @@ async def weather(cell, rng, until):
         if rng.random() < 0.3:
             cell.inventories[SLICED] = sliced_host(rng.choice([0, 2, 3]))
         _trouble_hosts(cell, rng, rng.sample(NODES, 3))
+        _trouble_history(cell.witness.archive, rng)
         cell.network.faultiness = rng.choice([0, 0.01, 0.05, 0.05])
         cell.silent ^= {rng.choice(NODES)} if len(cell.silent) < 2 else {min(cell.silent)}
         fault = rng.choice([crash, stop, freeze, freeze, partition, outage, shortage, loss])
         fault = refusal if fault is loss and rng.random() < 0.3 else fault
         cell.witness.counts[fault.__name__] += 1
         await fault(rng.choice(cell.leaders or cell.allocators))
-    cell.network.faultiness = 0
+    cell.network.faultiness, cell.witness.archive.trouble = 0, None
     _trouble_hosts(cell, rng, [None] * 3)
+
+
+def _trouble_history(archive, rng):
+    """Its streams may be away, so that history waits in the ledger, or full, so that it is lost."""
+    troubles = [None, Unavailable("the stream has no leader"), StoreFull("it is simulated")]
+    (archive.trouble,) = rng.choices(troubles, [16, 5, 1])
 
 
 def _trouble_hosts(cell, rng, nodes):

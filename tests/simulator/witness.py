@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 
+from tests.simulator.archive import Archive
 from tests.support.audit import Audit
 from tests.support.engine import START
 from tests.support.limited_hosts import LimitAudit
@@ -30,6 +31,7 @@ class Witness:
         self.line = LineAudit(self.audit)
         self.counts = self.line.counts
         self.limits = LimitAudit(self.audit)
+        self.archive = Archive(self.audit, self.line)
         self._disturbed_at = 0
         self.specs = {}
         self._revisions = {0: self.facility.copy()}
@@ -62,6 +64,7 @@ class Witness:
                     (self._lost.discard if record.last_heard is None else self._lost.add)(name)
                 case r.Changed(name=name) if name in audit.uids:
                     self._check_change(record)
+            self.archive.before(record)
             self.line.before(record, START + audit.now)
             if booked := audit.follow(record):
                 audit.check_bookings()

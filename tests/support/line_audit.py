@@ -46,7 +46,7 @@ class LineAudit:
         causes = {replica.cause for replica in getattr(record, "put", ())}
         if team is None or causes & {"drain", "lost"}:
             return
-        added = self._use(booked)
+        added = self.use(booked)
         for quota, only_firm in ((team.limit, False), (team.guarantee, True)):
             if quota and not (only_firm and rules.preemptible):
                 for measure in _passed(quota, self.held(rules.team, only_firm)):
@@ -54,7 +54,7 @@ class LineAudit:
 
     def held(self, team, only_firm=False):
         audit = self._audit
-        return self._use(
+        return self.use(
             shard
             for name, rules in audit.rules.items()
             if rules.team == team and not (only_firm and rules.preemptible)
@@ -82,7 +82,7 @@ class LineAudit:
             assert guarantees.get(mine.team), f"{mine.team} has no guarantee to reclaim"
             self.counts["reclaims"] += 1
 
-    def _use(self, shards):
+    def use(self, shards):
         use = Counter()
         for shard in shards:
             cards = {card.id: card for card in self._audit.inventories[shard.node].cards}

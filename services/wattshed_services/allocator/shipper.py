@@ -26,7 +26,7 @@ log = get_logger(__name__)
 
 MOST_WAITING_BYTES = {Lane.MAIN: 32 << 20, Lane.REFUSALS: 4 << 20}
 
-_WAITING_BYTES_WHEN_SHORT = 16 << 10
+WAITING_BYTES_WHEN_SHORT = 16 << 10
 """What waits is in every snapshot, so in a store that is filling it would take placements' room."""
 _PARCEL_BYTES = 128 << 10
 _REST_SECONDS = 0.1
@@ -80,7 +80,7 @@ class Shipper:
                     log.warning("history waits in the ledger", cause=error.message)
                     warn_at = float("inf")
                 is_short = error.code == "store_full" or self._world.room.warning
-                self._bound(lane, error.message, _WAITING_BYTES_WHEN_SHORT if is_short else None)
+                self._bound(lane, error.message, WAITING_BYTES_WHEN_SHORT if is_short else None)
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             warn_at = None
