@@ -11,7 +11,7 @@ from wattshed.names import HIERARCHY, in_natural_order
 from wattshed.units import format_bytes, format_milli, format_watts, parse_milli
 from wattshed_services.cli.groups import listing_group
 from wattshed_services.cli.output import Cell, Output, Styled, print_table, say, show, warn_briefly
-from wattshed_services.cli.remote import Remote, on_bus
+from wattshed_services.cli.remote import Remote, changes_on_bus, on_bus
 
 app = listing_group("List nodes (all, or with --domain D), or forget one.")
 
@@ -36,7 +36,7 @@ def list_nodes(
 
 
 @app.command()
-@on_bus
+@changes_on_bus
 def remove(
     remote: Remote,
     node: Annotated[str, Argument(metavar="NODE", help="A node that is gone for good.")],

@@ -17,7 +17,7 @@ from wattshed.names import check_name
 from wattshed_services.cli.arguments import read_pairs
 from wattshed_services.cli.decisions import exit_if_refused, is_refused, print_decisions
 from wattshed_services.cli.output import Output, show, warn
-from wattshed_services.cli.remote import Remote, on_bus
+from wattshed_services.cli.remote import Remote, changes_on_bus
 from wattshed_services.cli.waiting import wait_for_all
 from wattshed_services.files.cluster import Cluster
 from wattshed_services.files.loading import load, load_each
@@ -35,7 +35,7 @@ def _field(metavar: str, text: str, *names: str) -> Any:
 
 
 # The fields stay text here, so that a flag is read, and its error worded, just as in a file.
-@on_bus
+@changes_on_bus
 def place(
     remote: Remote,
     name: Annotated[str | None, Argument(metavar="NAME", help="With flags, not -f.")] = None,
@@ -108,7 +108,7 @@ def place(
     _decide_each(remote, workloads, lambda c, w: c.place(w, dry_run=dry_run), output, wait)
 
 
-@on_bus
+@changes_on_bus
 def update(
     remote: Remote,
     file: Annotated[Path, _FILE],
@@ -120,7 +120,7 @@ def update(
     _decide_each(remote, specs, lambda client, spec: client.update(spec, dry_run=dry_run), output)
 
 
-@on_bus
+@changes_on_bus
 def adopt(
     remote: Remote,
     file: Annotated[Path, _FILE],
