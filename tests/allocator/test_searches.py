@@ -99,6 +99,14 @@ def test_cards_of_a_node_that_takes_nothing_are_not_free():
     assert search(cell, subjects.NODES).counts == counts
 
 
+def test_the_halls_totals_count_whole_gpus_whatever_their_shares_and_slices():
+    sliced = {"mig": "1g.10gb", "parent": "GPU-1"}
+    cell = Cell(node("n1", cards({"shares": 4}, sliced, sliced, {"healthy": False})))
+    cell.place(gpu_shares=1)
+    counts = search(cell, subjects.NODES).counts
+    assert (counts["gpus"], counts["used_gpus"]) == (pytest.approx(1 + 2 / 7, abs=0.01), 0.25)
+
+
 def test_a_card_gives_each_tenants_share_and_what_is_used_outside():
     cell = Cell(node("n1", cards({"used": 0.1})))
     cell.place("a", gpus=0.25, replicas=2, spread="none")

@@ -1,32 +1,15 @@
 """The real pages in headless Chromium."""
 
-from urllib.parse import quote
-
 import pytest
 
-from tests.support.browser import CHROMIUM, open_tab
-from tests.support.console import MARKUP, PAGES, TOKEN, make_trouble
+from tests.support.console import MARKUP, PAGES, TOKEN, make_trouble, open_dialog, unlock, update
 from wattshed import Hold
 
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="chromium is not on the PATH")
-
-
-@pytest.fixture
-async def tab(uncached, web, tmp_path):
-    async with open_tab(tmp_path / "profile") as tab:
-        tab.home = str(web.base_url).rstrip("/")
-        yield tab
-    assert not tab.errors
-    assert all(url.startswith(f"{tab.home}/") for url in tab.requests)
-
-
-async def update(tab):
-    """What the page's timer does, without the wait."""
-    await tab.js("import('/static/live.js').then(live => live.refresh())")
+pytestmark = pytest.mark.usefixtures("hall")
 
 
 async def test_an_operator_holds_releases_and_relocates(tab, client):
-    await tab.visit(f"{tab.home}/nodes#token={quote(TOKEN, safe='')}")
+    await unlock(tab, "/nodes")
     assert await tab.js("location.href") == f"{tab.home}/nodes"
 
     await tab.click("#node-n1 [data-opens=location]")
@@ -38,8 +21,7 @@ async def test_an_operator_holds_releases_and_relocates(tab, client):
     await tab.click("#node-n1 .location a[title=rack]")
     await tab.until_shown("h1", MARKUP)
     await tab.until("document.readyState === 'complete'")
-    await tab.click("#heading [data-opens=hold]")
-    await tab.until_shown("#hold", "Reason")
+    await open_dialog(tab, "#heading [data-opens=hold]")
     await tab.press("Tab", "ArrowDown", "Tab")
     await tab.type("fans")
     await tab.click("#hold [formaction]")
@@ -115,15 +97,3 @@ async def test_pages_fit_a_phone_and_an_updated_page_equals_a_new_one(tab, start
         await tab.prefer(scheme)
         grounds.add(await tab.js("getComputedStyle(document.body).backgroundColor"))
     assert len(grounds) == 2
-
-
-async def test_a_page_says_who_does_not_answer_and_keeps_what_it_knew(tab, web, nats_server):
-    await tab.visit(tab.home)
-    await tab.until_shown("main", "r1")
-    nats_server.kill()
-    await update(tab)
-    await tab.until_shown("#problem", "The bus does not answer")
-    await web.stop()
-    await update(tab)
-    await tab.until_shown("#unreachable", "The console does not answer")
-    await tab.until_shown("main", "r1")

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from tests.support.console import AUTHORIZED, text_of
+from tests.support.console import AUTHORIZED, holds_of, text_of
 from tests.support.waiting import eventually
 from wattshed import Hold
 from wattshed_services.console import cell
@@ -11,10 +11,6 @@ from wattshed_services.facility.service import FacilityService
 
 async def change(web, path, **form):
     return await web.post(path, data=form, headers=AUTHORIZED)
-
-
-async def holds(client):
-    return [hold for domain in (await client.facility()).domains for hold in domain.holds]
 
 
 async def test_a_hold_is_in_force_and_on_the_page_until_it_is_released(web, client, monkeypatch):
@@ -36,11 +32,11 @@ async def test_a_hold_is_in_force_and_on_the_page_until_it_is_released(web, clie
 async def test_a_drain_can_wait_and_end_and_be_released_alone(web, client):
     await client.hold(Hold("rack:r1", id="other"))
     await change(web, "/hold", domain="rack:r1", kind="drain", starts_in="1h", lasts="30m", who="a")
-    (made,) = [hold for hold in await holds(client) if hold.id != "other"]
+    (made,) = [hold for hold in await holds_of(client) if hold.id != "other"]
     assert (made.drain, made.who, made.end - made.start) == (True, "a", timedelta(minutes=30))
     assert timedelta(minutes=55) < made.start - made.created <= timedelta(hours=1)
     await change(web, "/release", domain="rack:r1", id=made.id)
-    assert [hold.id for hold in await holds(client)] == ["other"]
+    assert [hold.id for hold in await holds_of(client)] == ["other"]
 
 
 async def test_a_location_sets_only_what_was_edited(web, client):
@@ -66,7 +62,7 @@ async def test_previews_and_dry_runs_need_no_token_and_change_nothing(web, clien
     too_hot = text_of(await web.post("/dry-run", data={"gpus": "1", "watts": "14 kW"}))
     assert all(words in too_hot for words in ("would be refused", "over its 13.5 kW limit"))
     assert [decision.uid for decision in await client.workloads()] == [placed.uid]
-    assert not await holds(client)
+    assert not await holds_of(client)
 
 
 async def test_a_mistake_is_named_and_changes_nothing(web, client):
@@ -85,7 +81,7 @@ async def test_a_mistake_is_named_and_changes_nothing(web, client):
         answer = await change(web, path, **form)
         assert (answer.status_code, words in text_of(answer)) == (422, True), answer.text
     assert (await web.post("/dry-run", content=b"gpus=%ff")).status_code == 422
-    assert not await holds(client)
+    assert not await holds_of(client)
 
 
 async def test_a_hold_that_closes_nothing_is_warned_of(web):

@@ -21,11 +21,11 @@ def test_a_bar_is_to_scale_and_holds_all_of_an_overload():
         domain("row:empty"),
     ]
     empty, within, over, uncapped = (place.bar for place in places_of(domains))
-    assert [round(part / within.limit, 2) for part in within] == [0.5, 0.25, 1]
-    assert [round(part / over.limit, 1) for part in over] == [1, 2, 1]
+    assert [round(part / within.limit, 2) for part in within] == [0.5, 0.25, 1, 0]
+    assert [round(part / over.limit, 1) for part in over] == [1, 2, 1, 0]
     assert 95 < over.planned + over.excess <= 100
     assert (round(uncapped.planned / over.planned, 1), uncapped.limit) == (1.5, None)
-    assert empty == (0, 0, None)
+    assert empty == (0, 0, None, 0)
 
 
 def test_an_unhealthy_card_is_neither_in_use_nor_free():

@@ -79,11 +79,11 @@ class Cell:
         return reply
 
     @contextlib.asynccontextmanager
-    async def asking(self) -> AsyncIterator[Client]:
-        """A client for one change or preview, which it retries."""
+    async def asking(self, who: str | None = None) -> AsyncIterator[Client]:
+        """A client for one change or preview, which it retries. The history keeps `who`."""
         if self._requests.locked():
             raise Overloaded
-        client = Client(self._options, timeout=_REQUEST_TIMEOUT_SECONDS)
+        client = Client(self._options, timeout=_REQUEST_TIMEOUT_SECONDS, who=who)
         async with self._requests, contextlib.AsyncExitStack() as stack:
             await _connected(stack.enter_async_context(client))
             yield client

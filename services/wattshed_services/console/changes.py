@@ -9,7 +9,7 @@ from wattshed.names import LOCATION
 from wattshed.units import counted
 from wattshed_services.console import hall
 from wattshed_services.console.cell import Cell
-from wattshed_services.console.requests import Form, cap_in, hold_in
+from wattshed_services.console.requests import Form, cap_in, hold_in, who_in
 from wattshed_services.console.visit import View
 from wattshed_services.runtime.logs import get_logger
 
@@ -28,7 +28,7 @@ async def cap(cell: Cell, form: Form) -> View:
 
 async def _store(cell: Cell, asked: Hold | TimedCap, kind: str) -> View:
     try:
-        async with cell.asking() as client:
+        async with cell.asking(asked.who) as client:
             receipt = await (client.hold(asked) if isinstance(asked, Hold) else client.cap(asked))
     except InvalidRequest as error:
         if error.code != "conflict":
@@ -50,7 +50,7 @@ async def release(cell: Cell, form: Form) -> View:
         raise InvalidRequest("nothing is ticked; tick what to release")
     refs = refs or [HoldRef(form.get("domain", ""), form.get("id") or None)]
     lifted: list[HoldStatus] = []
-    async with cell.asking() as client:
+    async with cell.asking(who_in(form)) as client:
         for ref in refs:
             receipt = await client.lift(ref.domain, ref.id)
             lifted += receipt.holds
@@ -90,7 +90,7 @@ async def locate(cell: Cell, form: Form) -> View:
         labels = Labels({node: edited}).nodes[node]
     except InvalidRequest as error:
         raise InvalidRequest(error.message.removeprefix(f"nodes.{node}: ")) from None
-    async with cell.asking() as client:
+    async with cell.asking(who_in(form)) as client:
         receipt = await client.label({node: labels})
     now = await _labels_of(cell, node) if receipt.confirmed and "" in labels.values() else None
     said = {key: _of_label(key, value, now, form) for key, value in labels.items()}

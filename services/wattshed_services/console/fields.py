@@ -23,7 +23,7 @@ OF_DIALOGS = {
     for field in (
         Field("domain", "Domain", "rack:r12", "required"),
         Field("reason", "Reason", "shown in explanations"),
-        Field("who", "Who", "console"),
+        Field("who", "Who", "your name, for the history"),
         Field("starts_in", "Starts", "now, 22:00 or in 30m", key="from"),
         Field("lasts", "Lasts", "for good, 4h or until 06:00", key="until"),
         Field("lead", "Start moving earlier by", "30m"),

@@ -41,6 +41,13 @@ def shares_of(cards: Iterable[CardStatus]) -> Shares:
     return Shares(used, free, total)
 
 
+def unit_of(node: NodeStatus) -> str:
+    """What its shares are called, where they are not whole cards."""
+    if all(card.mig for card in node.gpus):
+        return "slices"
+    return "shares" if any(card.mig or card.shares != "1" for card in node.gpus) else ""
+
+
 def models_of(node: NodeStatus) -> str:
     kinds = Counter(" ".join(filter(None, (card.model or "GPU", card.mig))) for card in node.gpus)
     return ", ".join(f"{count} \N{MULTIPLICATION SIGN} {kind}" for kind, count in kinds.items())

@@ -37,6 +37,7 @@ class Bar(NamedTuple):
     planned: float
     excess: float
     limit: float | None
+    steered: float = 0
 
 
 @dataclass(frozen=True)
@@ -59,8 +60,8 @@ def places_of(domains: Sequence[DomainStatus], top: str | None = None) -> list[P
     largest: dict[str, float] = defaultdict(float)
     for domain in sorted(domains, key=lambda domain: by_level_and_name(domain.domain)):
         within[domain.parent if domain.parent in listed else None].append(domain)
-        level = level_of(domain.domain)
-        largest[level] = max(largest[level], domain.counted_watts, domain.cap_watts or 0)
+        level, allowed = level_of(domain.domain), domain.counted_watts + domain.steered_watts
+        largest[level] = max(largest[level], allowed, domain.cap_watts or 0)
 
     def place(domain: DomainStatus) -> Place:
         bar = _bar_of(domain, largest[level_of(domain.domain)])
@@ -73,13 +74,15 @@ def places_of(domains: Sequence[DomainStatus], top: str | None = None) -> list[P
 
 def _bar_of(domain: DomainStatus, uncapped_watts: float) -> Bar:
     """A bar is as long as its cap or its draw; with no cap, as its level's largest."""
-    watts = max(domain.cap_watts or uncapped_watts, domain.counted_watts, 1) * _ROOM_AT_THE_END
+    allowed = domain.counted_watts + domain.steered_watts
+    watts = max(domain.cap_watts or uncapped_watts, allowed, 1) * _ROOM_AT_THE_END
 
     def part(some: float) -> float:
         return round(100 * some / watts, 1)
 
     limit = None if domain.limit_watts is None else part(domain.limit_watts)
-    return Bar(part(domain.planned_watts), part(domain.excess_watts), limit)
+    planned, excess = part(domain.planned_watts), part(domain.excess_watts)
+    return Bar(planned, excess, limit, part(domain.steered_watts))
 
 
 def bar_of(domain: DomainStatus) -> Bar:
@@ -128,9 +131,9 @@ def is_in_force(hold: HoldStatus) -> bool:
 
 
 def entries_of(domain: DomainStatus) -> list[HoldStatus]:
-    """Its holds and timed caps: those in force, and then those to come."""
-    every = (*domain.holds, *domain.timed_caps)
-    return sorted(every, key=lambda hold: (not is_in_force(hold), hold.start or hold.created))
+    """Its holds and timed caps: those in force, holds first, and then those to come."""
+    every = sorted((*domain.holds, *domain.timed_caps), key=lambda one: one.start or one.created)
+    return sorted(every, key=lambda one: one.is_cap if is_in_force(one) else 2)
 
 
 def kind_of(hold: HoldStatus) -> Flag:

@@ -74,6 +74,7 @@ _TEMPLATES.filters.update(
     node_flags=fleet.node_flags,
     workload_flags=fleet.workload_flags,
     shares=fleet.shares_of,
+    unit=fleet.unit_of,
     models=fleet.models_of,
     shards=fleet.shards_of,
     granted=fleet.granted_milli,

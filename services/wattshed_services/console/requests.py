@@ -9,6 +9,7 @@ from starlette.datastructures import ImmutableMultiDict
 
 from wattshed import Hold, InvalidRequest, TimedCap, Workload
 from wattshed._input.strict import convert
+from wattshed._transport.who import check_who
 from wattshed.messages._base import checked
 from wattshed.names import clean_domain, level_of
 from wattshed.units import check_decimal_point, milliwatts
@@ -28,7 +29,7 @@ def hold_in(form: Form) -> Hold:
     if kind == "feed_out" and level_of(domain) != "pdu":
         raise InvalidRequest("domain: only a PDU can be out; name one, as in pdu:r12a")
     return Hold(
-        *(domain, form.get("reason", ""), kind == "drain", form.get("who") or "console"),
+        *(domain, form.get("reason", ""), kind == "drain", who_in(form)),
         *(period.start, period.end, _id_of(form, domain, period, kind, lead)),
         feed_out=kind == "feed_out",
         lead=lead or None,
@@ -47,7 +48,7 @@ def cap_in(form: Form) -> TimedCap:
     elif not checked("level", milliwatts, watts := checked("level", check_decimal_point, level)):
         raise InvalidRequest("level: must be above 0; drain the domain to empty it")
     return TimedCap(
-        *(domain, watts, percent, form.get("reason", ""), form.get("who") or "console"),
+        *(domain, watts, percent, form.get("reason", ""), who_in(form)),
         *(period.start, period.end, _id_of(form, domain, period, "cap", level)),
     )
 
@@ -65,6 +66,11 @@ def workload_in(form: Form) -> Workload:
     return convert(spec, Workload)
 
 
+def who_in(form: Form) -> str:
+    """There is one token for everyone, so this is only what was typed."""
+    return checked("who", check_who, form.get("who") or "console")
+
+
 def _domain_in(form: Form) -> str:
     return checked("domain", clean_domain, form.get("domain", ""))
 
@@ -77,5 +83,5 @@ def _period_in(form: Form) -> Period:
 
 def _id_of(form: Form, domain: str, period: Period, *what: str) -> str:
     """It follows from what was asked, so no retry makes a second one: not even from a new tab."""
-    asked = (domain, period.as_asked, form.get("reason", ""), form.get("who") or "console", *what)
+    asked = (domain, period.as_asked, form.get("reason", ""), who_in(form), *what)
     return hashlib.blake2b(repr(asked).encode(), digest_size=6).hexdigest()

@@ -4,6 +4,8 @@
 import { flagged, fromTemplate, parse } from "./html.js";
 import { showLock } from "./token.js";
 
+const WHO = "wattshed-who";
+
 async function open(button) {
   const dialog = Object.assign(fromTemplate("dialog"), { id: button.dataset.opens });
   dialog.addEventListener("close", () => dialog.remove());
@@ -18,8 +20,13 @@ async function open(button) {
   }
   dialog.replaceChildren(form);
   showLock();
+  if (form.elements.who) form.elements.who.value = localStorage.getItem(WHO) ?? "";
   form.querySelector("input:not([readonly], [type=hidden], [type=password]), button").focus();
 }
+
+document.addEventListener("input", ({ target }) => {
+  if (target.matches("dialog [name=who]")) localStorage.setItem(WHO, target.value);
+});
 
 document.addEventListener("click", ({ target }) => {
   if (target.matches("[data-opens]")) open(target);

@@ -15,6 +15,7 @@ const awaited = new WeakMap();
 let typingTimer;
 
 function filter(form) {
+  clearTimeout(typingTimer);
   const given = [...new FormData(form)].filter(([, value]) => value);
   history.replaceState(null, "", `?${new URLSearchParams(given)}`);
   refresh();

@@ -44,7 +44,8 @@ def adopt(leader: LeaderState, adoption: Adoption) -> Decision:
         moves.evict(leader, transaction, replica.allocations)
     why = _double_booking(leader, transaction, placed.replicas) or booking.too_large(leader, placed)
     if why:
-        return booking.refuse(leader, adoption.name, placed.rules.owner, why)
+        asked = booking.Asked.of(placed)
+        return booking.refuse(leader, adoption.name, placed.rules.owner, why, asked=asked)
     for old in leaving.values():
         newer = "a newer record of it" if old is known else adoption.name
         booking.free(leader, old, f"gives way to {newer}")

@@ -1,6 +1,7 @@
 """The steps that every decision shares: check the size, commit, and tell."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from msgspec.structs import replace
 from wattshed.messages import Decision
 from wattshed_services.allocator.engine.handlers import notifications, views
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
-from wattshed_services.allocator.engine.model import records
+from wattshed_services.allocator.engine.model import records, specs
 from wattshed_services.allocator.engine.model.policy import to_watts
 from wattshed_services.allocator.engine.model.records import (
     Changed,
@@ -16,6 +17,8 @@ from wattshed_services.allocator.engine.model.records import (
     Placed,
     RejectionRecord,
     Replica,
+    Rules,
+    Template,
 )
 from wattshed_services.allocator.engine.model.workloads import WorkloadState, replica_id
 from wattshed_services.allocator.engine.scheduler.explain import Records
@@ -28,6 +31,16 @@ _MOST_BYTES_OF_A_REJECTION = 400
 _ESTIMATE_TRUSTED = 0.8
 
 _as_json = msgspec.json.Encoder().encode
+
+
+class Asked(NamedTuple):
+    template: Template
+    rules: Rules
+    replicas: int
+
+    @classmethod
+    def of(cls, placed: Placed) -> "Asked":
+        return cls(placed.templates[-1], placed.rules, placed.status.wanted)
 
 
 def describe(leader: LeaderState, found: Found) -> None:
@@ -55,7 +68,7 @@ def book(leader: LeaderState, placed: Placed, dry_run: bool = False) -> Decision
     """Commit a new workload, unless it is too large to store or to send."""
     view, encoded = views.decision(leader, WorkloadState(placed)), records.encode(placed)
     if misses := _too_large(leader, max(len(encoded), len(_as_json(view))), _ROOM_TO_GROW):
-        return refuse(leader, placed.name, placed.rules.owner, misses, dry_run)
+        return refuse(leader, placed.name, placed.rules.owner, misses, dry_run, Asked.of(placed))
     if dry_run:
         return replace(view, uid=None, dry_run=True)
     workload = enter(leader, placed, encoded)
@@ -84,7 +97,12 @@ def too_large(leader: LeaderState, placed: Placed) -> Records:
 
 
 def refuse(
-    leader: LeaderState, name: str, owner: str | None, why: Records, dry_run: bool = False
+    leader: LeaderState,
+    name: str,
+    owner: str | None,
+    why: Records,
+    dry_run: bool = False,
+    asked: Asked | None = None,
 ) -> Decision:
     view = views.refusal(name, owner, why, leader.trace_id)
     leader.output.rejections = why
@@ -101,6 +119,12 @@ def refuse(
     event = leader.notify("workload.refused", f"{name} is refused", view)
     if leader.history:
         leader.history.of_refusal(event.message, view)
+    if asked:
+        # Only the list of recent decisions needs it: whoever asked knows what for.
+        spec = {"name": name, "replicas": asked.replicas, **specs.as_written(*asked[:2])}
+        shown = replace(event, decision=replace(view, spec=spec))
+        if len(_as_json(shown)) < _ROOM_TO_GROW * leader.surroundings.max_bytes:
+            leader.recent[0] = shown
     return view
 
 

@@ -7,15 +7,16 @@ import numpy as np
 
 from wattshed import limits
 from wattshed.names import LEVELS, in_natural_order, pdus, words_of
-from wattshed.units import MILLI
 from wattshed_services.allocator.engine.handlers import drains, warnings
 from wattshed_services.allocator.engine.handlers.closures import Closures
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.handlers.terms import Term, sift
+from wattshed_services.allocator.engine.index import stranding
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
 from wattshed_services.allocator.engine.index.pools import EMPTY_CARDS
 from wattshed_services.allocator.engine.model.arrays import Mask
 from wattshed_services.allocator.engine.model.nodes import Node
+from wattshed_services.allocator.engine.model.quotas import UNITS_PER_GPU
 from wattshed_services.allocator.engine.model.slices import Sliced
 
 _Test = Callable[[Node], object]
@@ -33,20 +34,29 @@ def find(leader: LeaderState, terms: Sequence[str], among: Collection[Node]) -> 
 
 
 def counts(index: ClusterIndex, closures: Closures) -> dict[str, float]:
-    """Cards on a node that takes nothing are not free."""
-    free = index.arrays.free.sum(axis=1)
-    healthy = index.remember(_healthy_shares, _healthy_shares)
+    """Cards on a node that takes nothing are not free. A MIG slice is its part of a GPU."""
+    unused = stranding.by_model(index, closures.is_open).values()
+    free = sum([one.free + one.stranded for one in unused])
+    healthy = index.remember(_healthy_gpus, _healthy_gpus)
     return {
         "held": int(np.count_nonzero(index.holds.closed_by)),
         "silent": int(np.count_nonzero(~index.heard)),
-        "gpus": healthy / MILLI,
-        "used_gpus": (healthy - int(free.sum())) / MILLI,
-        "free_gpus": int(free[closures.is_open[index.arrays.node]].sum()) / MILLI,
+        "gpus": round(healthy, 3),
+        "used_gpus": round(healthy - free - sum([one.closed for one in unused]), 3),
+        "free_gpus": round(free, 3),
     }
 
 
-def _healthy_shares(index: ClusterIndex) -> int:
-    return sum([sum(pool.capacity) for pool in index.arrays.pools])
+def _healthy_gpus(index: ClusterIndex) -> float:
+    arrays = index.arrays
+    builds = map(arrays.hardware.builds.__getitem__, arrays.build.tolist())
+    units = (
+        gpu
+        for pool, build in zip(arrays.pools, builds, strict=True)
+        for shares, (gpu, _) in zip(pool.capacity, build.counts_as, strict=True)
+        if shares
+    )
+    return sum(units) / UNITS_PER_GPU
 
 
 def _as_label(term: str) -> str:

@@ -68,7 +68,8 @@ def place(leader: LeaderState, spec: Workload, is_dry_run: bool = False) -> Slic
         making_room.give_up(leader, spec.name)
     why = (*why_full(leader), *found.refusal) if spec.queue else found.refusal
     if not spec.queue or why_full(leader):
-        return booking.refuse(leader, spec.name, spec.owner, why, is_dry_run)
+        asked = booking.Asked(asker.size.template, asker.rules, spec.replicas)
+        return booking.refuse(leader, spec.name, spec.owner, why, is_dry_run, asked)
     if may_wait:
         return (yield from _wait(leader, spec, asker))
     workload = WorkloadState(_record(leader, spec, asker, ()))

@@ -66,7 +66,8 @@ def _scale_up(
     change = Changed(name, added, status=replace(status, wanted=total, issued=issued + more))
     if why := found.refusal or booking.too_large_with(leader, workload, change, is_move=False):
         making_room.give_up(leader, name)
-        return booking.refuse(leader, name, workload.rules.owner, why)
+        asked = booking.Asked(template, workload.rules, total)
+        return booking.refuse(leader, name, workload.rules.owner, why, asked=asked)
     if not making_room.may_book(leader, workload, Size(template, more), found):
         raise making_room.MakingRoom(name)
     booking.alter(leader, workload, change, f"scaled up to {total}")
@@ -75,7 +76,8 @@ def _scale_up(
 
 def _queue_more(leader: LeaderState, workload: WorkloadState, total: int) -> Sliced[Decision]:
     if not workload.status.queued and (full := placing.why_full(leader)):
-        return booking.refuse(leader, workload.name, workload.rules.owner, full)
+        asked = booking.Asked(workload.current, workload.rules, total)
+        return booking.refuse(leader, workload.name, workload.rules.owner, full, asked=asked)
     booking.alter(leader, workload, sizing.resized(workload, total), f"scaled up to {total}")
     yield from waiting.take_turn(leader, workload)
     leader.find(WorkloadRef(workload.name, workload.uid))
