@@ -12,6 +12,7 @@ BENCHMARKS = (
     *("traces", "mixes", "departures", "rack_caps", "ablation"),
     *("power_traces", "speed_engine", "speed_bus", "speed_changes", "speed_ledger"),
     *("speed_queue", "power_control", "speed_control", "speed_kubernetes", "closed_nodes"),
+    *("speed_history", "speed_capacity"),
 )
 """Modules whose `run()` prints figures, and returns the targets that they missed."""
 

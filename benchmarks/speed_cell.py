@@ -32,16 +32,17 @@ def subject(route: Route, name: str = "") -> str:
 class Cell:
     """`nats` is a bare nats-py connection, as a controller in any language would have."""
 
-    def __init__(self, folder: Path, cluster: Cluster) -> None:
+    def __init__(self, folder: Path, cluster: Cluster, settings: dict[str, str]) -> None:
         self.cluster = cluster
         self.nats = nats.NATS()
         self._folder = folder
         self.server = NatsServer(folder / "nats").start()
+        self._environment = settings | {"WATTSHED_NATS": self.server.url}
         self.processes: list[Process] = []
 
     def spawn(self, *argv: object) -> Process:
         log = self._folder / f"{len(self.processes)}.log"
-        self.processes.append(Process(argv, log, {"WATTSHED_NATS": self.server.url}).start())
+        self.processes.append(Process(argv, log, self._environment).start())
         return self.processes[-1]
 
     def serve(self, service: str, *options: object) -> Process:
@@ -103,10 +104,12 @@ class Cell:
 
 
 @contextlib.asynccontextmanager
-async def running(cluster: Cluster) -> AsyncIterator[tuple[Cell, Process]]:
+async def running(
+    cluster: Cluster, settings: dict[str, str] | None = None
+) -> AsyncIterator[tuple[Cell, Process]]:
     """A cell that has heard from its nodes, and its allocator."""
     with tempfile.TemporaryDirectory() as folder:
-        cell = Cell(Path(folder), cluster)
+        cell = Cell(Path(folder), cluster, settings or {})
         try:
             await cell.nats.connect(cell.server.url)
             cell.serve("facility")

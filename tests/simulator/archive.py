@@ -106,6 +106,8 @@ class Archive:
 class Access:
     """One allocator's way to the streams."""
 
+    streams_made = 0
+
     def __init__(self, archive, network, cut_off):
         self._archive, self._network, self._cut_off = archive, network, cut_off
 

@@ -60,6 +60,8 @@ def reasons_of(decision):
 class Cell:
     """Nodes keep heartbeating as time passes, unless they are in `silent`."""
 
+    records_history = False
+
     def __init__(self, *inventories, **facility):
         self.now = START
         self.inventories = {inventory.node: inventory for inventory in inventories}
@@ -70,7 +72,7 @@ class Cell:
         self.hosts = self.limit_audit.hosts
         self.line_audit = LineAudit(self.audit)
         self.facility = FacilityState()
-        self.engine = Engine(State(), "0", self.now)
+        self.engine = Engine(State(), "0", self.now, records_history=self.records_history)
         self.is_validated = False  # after each node, that would cost the square of their number
         self.apply(**facility)
         self.heartbeat()
@@ -221,7 +223,8 @@ class Cell:
         state = State()
         for record in stored:
             state.apply(RECORDS.decode(record))
-        self.engine = Engine(state, str(len(self.ledger)), self.now, self.now + listening)
+        term = str(len(self.ledger)), self.now, self.now + listening
+        self.engine = Engine(state, *term, records_history=self.records_history)
         self.step(FacilityChanged(self.facility.copy()))
 
     def _change(self, change):

@@ -38,6 +38,8 @@ class Load:
     def __init__(self, url, clients):
         self.told = {}
         self.answers = Counter()
+        self.events = set()
+        """What the history must have: a kind, and a workload's name."""
         self._shares = Counter()
         self._steps = [0] * clients
         self._last_answer = time.monotonic()
@@ -94,6 +96,7 @@ class Load:
     async def _place(self, client, workload):
         decision = await client.place(workload)
         self._count("placed" if decision.accepted else "refused")
+        self.events.add(("placed" if decision.accepted else "refused", decision.workload))
         if not decision.accepted:
             return []
         self.told[decision.workload] = _, cards = placement(decision)
@@ -110,6 +113,7 @@ class Load:
             self._shares[card] -= share
         await client.release(name)
         self._count("released")
+        self.events.add(("released", name))
 
     def _count(self, answer):
         self.answers[answer] += 1

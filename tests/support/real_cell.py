@@ -5,6 +5,7 @@ import itertools
 import json
 import signal
 import time
+from collections import Counter
 
 from tests.support.command import command
 from tests.support.load import Load, overbooked, placement
@@ -111,6 +112,7 @@ class RealCell:
             for prefix in (copy, "wattshed"):
                 await self._compare(BusOptions(nats=self._url, prefix=prefix))
             restored.kill()
+            await self._compare_the_history()
         print("answers:", dict(self.load.answers), "epochs:", len(led))
         assert all(self.load.answers[kind] for kind in ("placed", "refused", "released"))
 
@@ -121,6 +123,25 @@ class RealCell:
         assert stored == self.load.told != {}
         assert not overbooked(stored.values())
         assert held == self._holds
+
+    async def _compare_the_history(self):
+        """By a service that was not there for any of it."""
+        service = self._serve("history")
+        async with Client(self._url, timeout=90) as client:
+
+            async def count():
+                kinds = ["placed", "refused", "workload.released", "held"]
+                found = Counter()
+                async for event in client.history({"kinds": kinds}):
+                    found[event.kind.partition(".")[2], event.workload or event.domains[0]] += 1
+                return found if told <= found.keys() else None
+
+            told = self.load.events | {("held", domain) for domain in self._holds}
+            found = await eventually(count, 60)
+        service.kill()
+        assert set(found.values()) == {1}, "an event is doubled"
+        # A refusal whose answer was lost is asked again, and may be granted then.
+        assert {kind for kind, _ in found.keys() - told} <= {"refused"}
 
     async def _start_allocators(self):
         self.allocators = [self._serve("allocator") for _ in range(2)]

@@ -30,6 +30,8 @@ WAITING_BYTES_WHEN_SHORT = 16 << 10
 """What waits is in every snapshot, so in a store that is filling it would take placements' room."""
 _PARCEL_BYTES = 128 << 10
 _REST_SECONDS = 0.1
+_BURST = 10
+"""So many messages go at once. After those, a rest lets more items gather in each."""
 _RETRY_SECONDS = 0.25
 _WARN_AFTER_SECONDS = 10.0
 
@@ -67,6 +69,8 @@ class Shipper:
     async def _ship(self, store: HistoryStore, lane: Lane) -> None:
         outbox, clock = self._outboxes[lane], asyncio.get_running_loop().time
         warn_at: float | None = None
+        streams_made: int | None = None
+        rest_until = 0.0
         while True:
             # What the ledger has yet to store may never have happened.
             while (stored := self._ledger.history_stored[lane] - outbox.removed) <= 0:
@@ -84,10 +88,13 @@ class Shipper:
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             warn_at = None
-            self._step(HistoryShipped(lane, len(parcel)))
+            is_to_a_new_stream = streams_made not in (None, store.streams_made)
+            streams_made = store.streams_made
+            self._step(HistoryShipped(lane, len(parcel), is_to_a_new_stream))
             self._bound(lane, "its stream is too slow")
-            if len(parcel) == stored:  # the rest lets more gather in one message
-                await asyncio.sleep(_REST_SECONDS)
+            if len(parcel) == stored:
+                rest_until = max(rest_until, clock() - _BURST * _REST_SECONDS) + _REST_SECONDS
+                await asyncio.sleep(rest_until - clock())
 
     def _bound(self, lane: Lane, cause: str, most_bytes: int | None = None) -> None:
         if self._outboxes[lane].size_bytes > (most_bytes or MOST_WAITING_BYTES[lane]):

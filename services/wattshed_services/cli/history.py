@@ -1,15 +1,24 @@
-"""`wattshed history` and `wattshed usage`."""
+"""`wattshed history`, `wattshed usage` and `wattshed power history`."""
 
 import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Literal
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Literal, cast, get_args
 
-from typer import Option
+from typer import Argument, Option
 
 from wattshed import limits
 from wattshed.errors import InvalidRequest
-from wattshed.messages import HistoryQuery, PastEvent, UsageQuery, UsageRow
+from wattshed.messages import (
+    HistoryQuery,
+    PastEvent,
+    PowerHistory,
+    PowerQuery,
+    UsageQuery,
+    UsageRow,
+)
 from wattshed.messages.history import Level, UsageKey
+from wattshed.units import format_watts
 from wattshed_services.cli.events import style_of
 from wattshed_services.cli.output import (
     Cell,
@@ -30,6 +39,8 @@ if TYPE_CHECKING:
     from wattshed import Client
 
 _LAST_WITH_NO_FILTER = 100
+
+_By = Literal[UsageKey, Level]
 
 
 @on_bus
@@ -90,7 +101,7 @@ def usage(
     remote: Remote,
     since: Since,
     until: Until = None,
-    by: Annotated[UsageKey, Option(case_sensitive=False, help="What a row is of.")] = "team",
+    by: Annotated[_By, Option(case_sensitive=False, help="What a row is of.")] = "team",
     level: Annotated[
         Level | None, Option(case_sensitive=False, help="Of the domains; by default rack.")
     ] = None,
@@ -104,8 +115,10 @@ def usage(
     """Show GPU hours and energy over a period, measured where meters allow."""
     if level and by != "domain":
         raise InvalidRequest("--level: says which domains are rows; give --by domain as well")
+    if by in get_args(Level):
+        by, level = "domain", cast(Level, by)
     first, last = read_past("--since", since), read_until(until)
-    query = UsageQuery(since=first, until=last, by=by, level=level or "rack")
+    query = UsageQuery(since=first, until=last, by=cast(UsageKey, by), level=level or "rack")
     report = remote.call(lambda client: client.usage(query))
     if output == "csv":
         print_bytes(usage_csv(report.rows, by))
@@ -114,13 +127,62 @@ def usage(
     warn(*report.warnings)
 
 
+@on_bus
+def power_history(
+    remote: Remote,
+    domain: Annotated[str, Argument(metavar="DOMAIN", help="level:name, as in rack:r1.")],
+    since: Since = "24h",
+    until: Until = None,
+    points: Annotated[int, Option(metavar="N", help="At most so many rows.")] = 24,
+    output: Output = "table",
+) -> None:
+    """Show a domain's watts over time, and how near they came to its limit."""
+    query = PowerQuery(domain, read_past("--since", since), read_until(until), points)
+    show(output, remote.call(lambda client: client.power_history(query)), _print_power)
+
+
+def _print_power(found: PowerHistory) -> None:
+    if not found.points:
+        say(
+            f"nothing is recorded of {found.domain} in that period; `wattshed facility` lists the "
+            "domains, and a node is recorded only while it has a cap"
+        )
+        return
+    amounts = ("PLANNED", "MEASURED", "PEAK", "LIMIT", "LEAST HEADROOM")
+    fields = ("planned", "measured", "peak_measured", "limit", "least_headroom")
+    rows = (
+        [_when(point.start), *(_watts(getattr(point, f"{field}_watts")) for field in fields)]
+        for point in found.points
+    )
+    print_table(["FROM", *amounts], rows, right=amounts)
+    near = [
+        (p.least_headroom_watts, p.start)
+        for p in found.points
+        if p.least_headroom_watts is not None
+    ]
+    if near:
+        watts, start = min(near)
+        side = "over" if watts < 0 else "under"
+        say(f"at its highest: {format_watts(abs(watts))} {side} the limit, from {_when(start)}")
+
+
+def _watts(watts: float | None) -> Cell:
+    if watts is not None and watts < 0:
+        return Styled(f"{format_watts(-watts)} over", "bad")
+    return None if watts is None else format_watts(watts)
+
+
+def _when(time: datetime) -> str:
+    return f"{time.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
 def _print_events(events: Sequence[PastEvent]) -> None:
     if not events:
-        say("no events match")
+        say("no events match; a name must be exact, and --search finds part of one")
         return
     rows = (
         [
-            f"{event.time.astimezone():%Y-%m-%d %H:%M:%S}",
+            _when(event.time),
             Styled(event.kind, style_of(event.kind)),
             event.who,
             event.message + (f": {event.rejections[0].message}" if event.rejections else ""),

@@ -11,13 +11,15 @@ from wattshed.messages import MeterRef, MeterStatus, Pushed, Reading
 from wattshed.messages._base import checked
 from wattshed.units import format_seconds, format_watts, parse_seconds, parse_watts
 from wattshed_services.cli.groups import listing_group
+from wattshed_services.cli.history import power_history
 from wattshed_services.cli.output import Cell, Output, Styled, print_table, say, show, warn
 from wattshed_services.cli.remote import Remote, changes_on_bus, on_bus
 
 if TYPE_CHECKING:
     from wattshed_services.telemetry.meters.saved import Saved
 
-app = typer.Typer(no_args_is_help=True, help="Push a power reading, or read a saved one.")
+app = typer.Typer(no_args_is_help=True, help="Push a reading, read a saved one, or look back.")
+app.command("history")(power_history)
 meters = listing_group("List meters with their last readings, or forget one.")
 
 

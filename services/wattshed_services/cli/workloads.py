@@ -122,6 +122,7 @@ async def _explain(client: "Client", name: str, replica: str | None) -> Decision
     # One that the history has not seen end is still there, and it was the replica that is unknown.
     if replica and replica not in [one.id for one in past.replicas if past.released]:
         raise unknown
+    past.released = past.uid is not None  # the history may be a moment behind the allocator
     return past
 
 

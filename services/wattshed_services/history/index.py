@@ -12,9 +12,10 @@ from wattshed_services.history import power
 from wattshed_services.history.loads import Account
 from wattshed_services.history.usage_book import HOUR, UsageBook
 from wattshed_services.store.entries import encode
-from wattshed_services.store.history import NOTHING, REFUSED, Happened, Lane, unpack
+from wattshed_services.store.history import NOTHING, REFUSED, Happened, Lane, NodeState, unpack
 
 _TERMS_REMEMBERED = 1_000
+_JOINING_SECONDS = 60
 _RETRY_SECONDS = 60
 """Within this time, the same request that is refused again is a retry after a lost answer."""
 
@@ -58,12 +59,15 @@ class Index:
         cursor, book, hour = self.cursors[lane], self.book, self.book.time // HOUR
         events: list[tuple[Any, ...]] = []
         links: list[tuple[int, float, int]] = []
+        located: list[NodeState] = []
         for sequence, message in messages:
             for item in unpack(message):
                 if item.number <= cursor.highest.get(item.term, 0):
                     continue
                 cursor.highest[item.term] = item.number
                 if not isinstance(item, Happened):
+                    if isinstance(item, NodeState) and len(book.place_of(f"node:{item.name}")) == 1:
+                        located.append(item)
                     book.follow(item)
                 elif not (item.request_id and self._is_retry(item, events)):
                     events.append(self._row(item, sequence))
@@ -74,6 +78,8 @@ class Index:
             del cursor.highest[next(iter(cursor.highest))]
         self._insert(events)
         self.database.executemany("INSERT OR IGNORE INTO event_places VALUES (?, ?, ?)", links)
+        for node in located:
+            self._link_its_joining(node)
         self.add_spans("spans", book.spans)
         power.add(self.database, book.samples)
         book.spans, book.samples = [], []
@@ -121,6 +127,15 @@ class Index:
         }
         self.database.executemany("INSERT OR REPLACE INTO saved VALUES (?, ?)", saved.items())
         self.database.commit()
+
+    def _link_its_joining(self, node: NodeState) -> None:
+        """That a node has joined is told a moment before where it lies."""
+        if node.domains and (alone := self.places.get(node.domains[-1:])):
+            self.database.execute(
+                "INSERT OR IGNORE INTO event_places "
+                "SELECT ?, time, event FROM event_places WHERE place = ? AND time > ?",
+                (self._place(node.domains), alone, node.time - _JOINING_SECONDS),
+            )
 
     def _place(self, domains: tuple[str, ...]) -> int:
         if (place := self.places.get(domains)) is None:

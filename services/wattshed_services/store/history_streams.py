@@ -27,6 +27,9 @@ _NANOSECONDS = 10**9
 
 
 class HistoryStore(Protocol):
+    streams_made: int
+    """It rises when a stream is made, perhaps in place of one that was deleted."""
+
     async def publish(self, lane: Lane, data: bytes) -> None:
         """Store a message, or raise `Unavailable`; it may be stored even then."""
 
@@ -62,6 +65,7 @@ class HistoryStreams:
             lane: Stream(bus, f"{prefix}_{name}", self._subjects[lane])
             for lane, name in names.items()
         }
+        self.streams_made = 0
         self._is_set_up = False
         self._no_room: StoreFull | None = None
 
@@ -77,6 +81,7 @@ class HistoryStreams:
             is_sized = len(infos) == len(Lane) and not wanted.max_bytes
             size = 0 if is_sized else await self._size(wanted, probe)
             for lane, stream in self.streams.items():
+                self.streams_made += lane not in infos
                 await _set_up(stream, infos.get(lane), wanted, int(size * _SHARES[lane]))
         except StoreFull as error:
             self._no_room = error

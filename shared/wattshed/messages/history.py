@@ -1,5 +1,6 @@
 """What the history service answers: past events, usage, and power over time."""
 
+import difflib
 from datetime import datetime
 from typing import Any, Literal
 
@@ -36,9 +37,10 @@ def kinds_named(word: str) -> list[str]:
     word = word.strip().lower().rstrip(".")
     if found := [kind for kind in KINDS if word == kind or word in kind.split(".")]:
         return found
-    near = [kind for kind in KINDS if kind.startswith(word.partition(".")[0] + ".")]
-    known = ", ".join(near or _KINDS_BY_SUBJECT)
-    raise InvalidRequest(f"no kind of event is named {word[:60]!r}; use one of {known}")
+    words = KINDS if "." in word else [part for kind in KINDS for part in kind.split(".")]
+    near = difflib.get_close_matches(word[:60], words, n=1, cutoff=0.7)
+    fix = f"did you mean {near[0]!r}?" if near else f"use one of {', '.join(_KINDS_BY_SUBJECT)}"
+    raise InvalidRequest(f"no kind of event is named {word[:60]!r}; {fix}")
 
 
 class HistoryQuery(Listing):

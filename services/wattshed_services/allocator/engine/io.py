@@ -52,6 +52,7 @@ class HistoryShipped:
 
     lane: Lane
     count: int
+    is_to_a_new_stream: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from wattshed_services.store.history import Lane
 def shipped(leader: LeaderState, given: HistoryShipped) -> None:
     leader.commit(Shipped(given.lane, given.count))
     if leader.history:
-        leader.history.note_shipped(given.lane)
+        leader.history.note_shipped(given.lane, given.is_to_a_new_stream)
 
 
 def lost(leader: LeaderState, given: HistoryLost) -> None:

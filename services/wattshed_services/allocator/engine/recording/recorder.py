@@ -104,9 +104,9 @@ class Recorder:
             self._writer.write(Forget(*self._writer.stamp()), rides=True)
         self._writer.write(Happened(*self._writer.stamp(), GAP, message), lane, rides=True)
 
-    def note_shipped(self, lane: Lane) -> None:
-        """After a gap, the reader must be told afresh who holds what."""
-        if lane is Lane.MAIN and self._has_gap:
+    def note_shipped(self, lane: Lane, is_to_a_new_stream: bool) -> None:
+        """After a gap, or in a new stream, the reader must be told afresh who holds what."""
+        if lane is Lane.MAIN and (self._has_gap or is_to_a_new_stream):
             self._has_gap = False
             self._begin_census()
 

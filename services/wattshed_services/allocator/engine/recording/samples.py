@@ -47,9 +47,10 @@ class Samples:
         self._integrals: dict[tuple[str, str], _Integral] = {}
         self._least: dict[str, int] = {}
         """By domain: its least headroom in this interval, but for what is in `_lowest`."""
+        self._least_limit: dict[str, int] = {}
         self._lowest: Ints = np.zeros(0, np.int64)
         self._caps: list[Cap] = []
-        self._layout = -1
+        self._as_of: object = None
         self.begin()
 
     def begin(self) -> None:
@@ -81,7 +82,7 @@ class Samples:
     def tick(self) -> bool:
         """Whether an interval has ended. They end on the clock's multiples, as hours do."""
         leader, index = self._leader, self._leader.index
-        if self._layout != index.layout:
+        if self._as_of != (index.layout, index.calendar):
             self._settle_headroom()
         np.minimum(self._lowest, index.power.headroom, out=self._lowest)
         seconds = next(s for most, s in _SECONDS_BY_NODES if len(index.nodes) <= most)
@@ -95,7 +96,10 @@ class Samples:
             self._writer.write(
                 Sampled(*self._writer.stamp(), self._start, *rows, first + most < count)
             )
-        self._least = {}
+        self._least, self._least_limit = (
+            {},
+            {cap.domain.name: cap.limit_units for cap in self._caps},
+        )
         self.begin()
         return True
 
@@ -106,19 +110,21 @@ class Samples:
             self._least[name] = min(lowest, self._least.get(name, lowest))
         index = self._leader.index
         self._caps = [cap for cap in index.power.caps.values() if cap.cap_watts < math.inf]
-        self._lowest, self._layout = index.power.headroom.copy(), index.layout
+        self._lowest, self._as_of = index.power.headroom.copy(), (index.layout, index.calendar)
+        for cap in self._caps:
+            limit, name = cap.limit_units, cap.domain.name
+            self._least_limit[name] = min(limit, self._least_limit.get(name, limit))
 
     def _domains(self) -> Iterator[DomainSample]:
         index = self._leader.index
         for name, domain in index.domains.by_name.items():
-            cap = index.power.caps.get(domain)
-            if domain.level != "node" or cap:
-                planned, least = to_watts(index.power.planned(domain)), self._least.get(name)
+            limit, least = self._least_limit.get(name), self._least.get(name)
+            if domain.level != "node" or limit is not None:
                 yield DomainSample(
                     name,
-                    planned,
+                    to_watts(index.power.planned(domain)),
                     to_watts(_own_other(index.power, domain)),
-                    to_watts(cap.limit_units) if cap and cap.cap_watts < math.inf else None,
+                    None if limit is None else to_watts(limit),
                     None if least is None else to_watts(least),
                 )
 
