@@ -16,7 +16,7 @@ from wattshed_services.allocator.plan import engine_for
 from wattshed_services.files.cluster import Cluster
 
 LONGEST_STEP_SECONDS = 2
-"""With a beat each second, a step this long could reach the time after which a standby takes over."""
+"""With a beat each second, a step this long could make a standby take over."""
 EIGHT = Workload("w", gpus=8)
 QUERIES = {
     "`--gpus 8`, the first": CapacityQuery(EIGHT),

@@ -9,8 +9,7 @@ import pytest
 from tests.support.cells import LiveCell
 from tests.support.engine import Cell, caps, node, nodes_of
 from tests.support.waiting import eventually
-from wattshed import Hold, Workload, subjects
-from wattshed import client as client_module
+from wattshed import Hold, Workload, _calls, subjects
 from wattshed.messages import WorkloadRef
 from wattshed_services.allocator import leadership
 from wattshed_services.allocator.engine.engine import HANDLERS
@@ -39,7 +38,7 @@ async def test_it_is_decided_once_for_all_its_retries_holds_up_no_other_and_cost
         return (yield from handle(*args))
 
     monkeypatch.setitem(HANDLERS, route, slow)
-    monkeypatch.setattr(client_module, "_ATTEMPT_SECONDS", 0.3)
+    monkeypatch.setattr(_calls, "ATTEMPT_SECONDS", 0.3)
     monkeypatch.setattr(leadership, "PATIENCE_SECONDS", 1.5)
     async with LiveCell(nats_server.url) as cell:
         await cell.start_services()

@@ -13,7 +13,7 @@ from wattshed_services.history.index import Index
 
 INTERVAL = 3_600
 JOULES_IN_A_KWH = 3.6e6
-OTHER_WATTS = 300
+CARD_WATTS, OTHER_WATTS = 700, 300
 RACKS = {"by-node": ("n0", "n1"), "by-rack": ("n2", "n3"), "unmetered": ("n4",)}
 
 
@@ -26,20 +26,21 @@ class Recount:
         self.totals = Counter()
 
     def pass_time(self, seconds):
-        audit, use = self._cell.audit, self._cell.line_audit.use
+        audit = self._cell.audit
         for rack, names in RACKS.items():
             for name in names:
-                held = defaultdict(list)
-                for workload, replicas in audit.replicas.items():
-                    shards = (shard for one in replicas.values() for shard in one.allocations)
-                    held[workload] += [shard for shard in shards if shard.node == name]
-                uses = {workload: use(shards) for workload, shards in held.items() if shards}
-                draw = audit.draw(name, audit.shards()) / WATT
-                weight = sum(one["watts"] for one in uses.values())
-                for workload, one in uses.items():
-                    team = audit.rules[workload].team
-                    self._add(team, rack, "gpu_hours", float(one["gpus"]) * seconds / HOUR)
-                    self._planned[name][team] += draw * float(one["watts"] / weight) * seconds
+                tenants = defaultdict(Counter)
+                for team, shard in self._shards_on(name):
+                    gpus = sum(shares for _, shares in shard.cards) / 1000
+                    self._add(team, rack, "gpu_hours", gpus * seconds / HOUR)
+                    watts = audit.draw(name, [shard]) / WATT
+                    for card, shares in shard.cards if shard.declared_milliwatts is None else ():
+                        tenants[card][team] += shares
+                        watts -= CARD_WATTS
+                    self._planned[name][team] += watts * seconds
+                for shares in tenants.values():
+                    for team, own in shares.items():
+                        self._planned[name][team] += CARD_WATTS * own / shares.total() * seconds
                 self._planned[name]["(idle)"] += audit.base(name) / WATT * seconds
         self._planned["other"]["(other)"] += OTHER_WATTS * seconds
         self._cell.now += seconds
@@ -63,6 +64,12 @@ class Recount:
             if day in days:
                 sums[team if key == "team" else f"rack:{rack}"][amount] += value
         return sums
+
+    def _shards_on(self, name):
+        audit = self._cell.audit
+        for workload, replicas in audit.replicas.items():
+            shards = (shard for one in replicas.values() for shard in one.allocations)
+            yield from ((audit.rules[workload].team, s) for s in shards if s.node == name)
 
     def _add(self, team, rack, amount, value, ago=0):
         self.totals[(self._cell.now - ago - START) // DAY, team, rack, amount] += value

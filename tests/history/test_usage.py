@@ -5,7 +5,7 @@ A node idles at 1 kW, and each card that is in use counts 700 W.
 
 import pytest
 
-from tests.support.engine import START, node
+from tests.support.engine import START, cards, node
 from tests.support.history import HOUR
 from wattshed_services.allocator.engine.io import HistoryLost
 from wattshed_services.store.history import Lane
@@ -37,12 +37,26 @@ def test_with_no_meter_all_is_planned(recording):
 
 
 def test_the_tenants_of_a_card_divide_it_by_their_shares(recording):
-    cell = recording(node("n1", 1))
-    cell.place("large", gpus=0.3)
-    cell.place("small", gpus=0.1)
+    cell = recording(node("n1", 2))
+    for name, gpus in (("beside", 1), ("large", 0.3), ("small", 0.1)):
+        cell.place(name, gpus=gpus)
     an_hour(cell)
-    assert cell.kwh() == approx(large=0.525, small=0.175, idle=1)
-    assert [row.gpu_hours for row in cell.usage(by="workload").rows] == [0.3, 0.1, 0]
+    assert cell.kwh() == approx(beside=0.7, large=0.525, small=0.175, idle=1)
+    assert [row.gpu_hours for row in cell.usage(by="workload").rows] == [1, 0.3, 0.1, 0]
+
+    cell.release("large")
+    an_hour(cell)
+    assert cell.kwh(since=START + HOUR) == approx(beside=0.7, small=0.7, idle=1)
+
+
+def test_the_slices_of_a_card_divide_it_too(recording):
+    slices = [{"id": f"cuda0-{k}", "parent": "cuda0", "mig": "2g.20gb"} for k in range(3)]
+    cell = recording(node("n1", [*cards({}, {}), *slices]), gpu_watts=600)
+    for name in ("a", "b"):
+        cell.place(name, gpus=1, mig="2g.20gb")
+    cell.place("beside", gpus=1)
+    an_hour(cell)
+    assert cell.kwh() == approx(a=0.3, b=0.3, beside=0.6, idle=1)
 
 
 @pytest.mark.parametrize(

@@ -181,10 +181,10 @@ async def _check_the_end(cell, controllers):
 
 
 async def _check_the_history(cell):
-    for _ in range(2):  # after a gap, a census follows what is shipped first
-        await asyncio.sleep(1)
-        while any(outbox.items for outbox in cell.leaders[0].candidate.state.outboxes):
-            await asyncio.sleep(0.3)
+    times_empty = 0
+    while times_empty < 2:  # after a gap, a census follows what is shipped first
+        await asyncio.sleep(0.7)
+        times_empty += not any(box.items for box in cell.leaders[0].candidate.state.outboxes)
     archive = cell.witness.archive
     cell.witness.counts.update({"past events": archive.check(), "history gaps": archive.gaps})
 

@@ -90,11 +90,12 @@ class Index:
         rows = [
             (
                 *(one.start, one.end, one.kind, one.tenant.team, one.tenant.user),
-                *(one.tenant.workload, self._place(one.domains), one.gpus),
+                *(one.tenant.workload, self._place(one.domains), one.holding.gpus),
                 *(one.measured_joules, one.planned_joules),
             )
             for one in spans
-            if one.end > one.start and (one.gpus or one.measured_joules or one.planned_joules)
+            if one.end > one.start
+            and (one.holding.gpus or one.measured_joules or one.planned_joules)
         ]
         self.database.executemany(f"INSERT INTO {table} VALUES ({SPAN_COLUMNS})", rows)
 

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from wattshed_services.store.history import Tenant
+from wattshed_services.store.history import Holding, Tenant
 
 Kind = Literal["work", "idle", "other"]
 
-_NOBODY = Tenant()
+_NOBODY, _NOTHING = Tenant(), Holding()
 _LEAST_WATTS = 1e-6
 
 
@@ -23,7 +23,7 @@ class Account(msgspec.Struct, array_like=True, gc=False):
     tenant: Tenant
     domains: tuple[str, ...]
     start: float
-    gpus: float = 0
+    holding: Holding = msgspec.field(default_factory=Holding)
     watts: float = 0
     mark: float = 0
     """Its load's `joules_per_watt` when `open_joules` was last brought up to date."""
@@ -55,7 +55,7 @@ class Load(msgspec.Struct, array_like=True):
     """A node, or a domain's other load, which is all base.
 
     Tenants divide `shard_watts` in proportion to their own watts. `joules_per_watt` sums that
-    rate over time, so that a change costs the same however many tenants there are.
+    rate over time, so that a change touches only the tenants of shared cards.
     """
 
     base: Account
@@ -65,6 +65,7 @@ class Load(msgspec.Struct, array_like=True):
     ended: list[Account] = []
     weight: float = 0
     joules_per_watt: float = 0
+    cards_changed: bool = False
     is_counted: bool = True
     is_gone: bool = False
 
@@ -78,40 +79,39 @@ class Load(msgspec.Struct, array_like=True):
 
     def advance(self, time: float) -> None:
         seconds, self.at = time - self.at, time
+        if self.cards_changed and seconds:
+            self._divide_cards()
         self.base.open_joules += self.base.watts * seconds
         if self.weight > _LEAST_WATTS:
             self.joules_per_watt += self.shard_watts / self.weight * seconds
         else:
             self.base.open_joules += self.shard_watts * seconds
 
-    def hold(self, tenant: Tenant, gpus: float, watts: float) -> None:
+    def hold(self, tenant: Tenant, holding: Holding = _NOTHING) -> None:
         """From `at` on, a tenant has this much here. With nothing, it has left."""
-        if old := self.tenants.get(tenant.uid):
-            if (old.tenant, old.domains, old.gpus, old.watts) == (
-                tenant,
-                self.domains,
-                gpus,
-                watts,
-            ):
-                return
+        old = self.tenants.get(tenant.uid)
+        if old and (old.tenant, old.domains, old.holding) == (tenant, self.domains, holding):
+            return
+        if old:
             self._end(self.tenants.pop(tenant.uid))
             self.weight = self.weight - old.watts if self.tenants else 0
-        if gpus or watts:
+        if holding.gpus or holding.watts:
             kind: Kind = "work" if tenant.uid else "other"
-            facts = tenant, self.domains, self.at, gpus, watts, self.joules_per_watt
+            facts = tenant, self.domains, self.at, holding, holding.watts, self.joules_per_watt
             self.tenants[tenant.uid] = Account(kind, *facts)
-            self.weight += watts
+            self.weight += holding.watts
+        self.cards_changed |= bool(holding.parts or (old and old.holding.parts))
 
     def move(self, domains: tuple[str, ...]) -> None:
         """End every account, and begin each again in these domains."""
         tenants, base = list(self.tenants.values()), self.base
         for account in tenants:
-            self.hold(account.tenant, 0, 0)
+            self.hold(account.tenant)
         base.end = self.at
         self.ended.append(base)
         self.base = Account(base.kind, _NOBODY, domains, self.at, watts=base.watts)
         for account in tenants:
-            self.hold(account.tenant, account.gpus, account.watts)
+            self.hold(account.tenant, account.holding)
 
     def plan(self) -> Verdict:
         """The open interval up to `at`, as it was planned."""
@@ -143,6 +143,22 @@ class Load(msgspec.Struct, array_like=True):
         yield self.base
         yield from self.tenants.values()
         yield from self.ended
+
+    def _divide_cards(self) -> None:
+        """What nobody has booked of a busy card is weighed with those who share that card."""
+        sharing = [account for account in self.tenants.values() if account.holding.parts]
+        cards: dict[int, tuple[float, float]] = {}
+        for account in sharing:
+            for card, (part, whole) in account.holding.parts.items():
+                booked, most = cards.get(card, (0, 0))
+                cards[card] = booked + part, max(most, whole)
+        for account in sharing:
+            self._update(account)
+            parts = ((part, *cards[card]) for card, (part, _) in account.holding.parts.items())
+            unbooked = sum(part * (whole / booked - 1) for part, booked, whole in parts if part)
+            account.watts = account.holding.watts + unbooked
+        self.weight = sum(account.watts for account in self.tenants.values())
+        self.cards_changed = False
 
     def _is_base(self, account: Account) -> bool:
         return account.kind == self.base.kind

@@ -83,9 +83,9 @@ class UsageBook:
         state.time = max(state.time, item.time)
         match item:
             case Held():
-                for name, gpus, watts, shard_watts in item.nodes:
+                for name, holding, shard_watts in item.nodes:
                     load = self._node(name)
-                    load.hold(item.tenant, gpus, watts)
+                    load.hold(item.tenant, holding)
                     load.shard_watts = shard_watts
             case NodeState():
                 self._set(item)
@@ -128,13 +128,13 @@ class UsageBook:
         if not item.domains:
             self._remove([f"node:{item.name}"])
             return
-        load, present = self._node(item.name), {tenant.uid for tenant, _, _ in item.tenants}
+        load, present = self._node(item.name), {tenant.uid for tenant, _ in item.tenants}
         if load.domains != item.domains:
             self._index(item.domains[-1], load.domains, item.domains)
             load.move(item.domains)
         for account in () if item.continues else list(load.tenants.values()):
             if account.tenant.uid not in present:
-                load.hold(account.tenant, 0, 0)
+                load.hold(account.tenant)
         for row in item.tenants:
             load.hold(*row)
         load.base.watts, load.shard_watts = item.base_watts, item.shard_watts
@@ -145,7 +145,7 @@ class UsageBook:
         for load in filter(None, map(self._loads.get, names)):
             load.advance(self._state.time)
             for account in list(load.tenants.values()):
-                load.hold(account.tenant, 0, 0)
+                load.hold(account.tenant)
             load.base.watts, load.shard_watts, load.is_gone = 0, 0, True
 
     def _count(self, census: Census) -> None:

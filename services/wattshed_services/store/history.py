@@ -70,19 +70,27 @@ class Tenant(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, g
     user: str | None = None
 
 
-class Held(Stamped, tag=2):
-    """What a tenant now has on some nodes.
+class Holding(_Stored):
+    """What a tenant has on one node, as a quota counts it.
 
-    Each row has the node, the tenant's GPUs and planned watts there, and the planned watts of all
-    the node's shards.
+    `parts` is by the number of each card that it has only part of: the watts of its part, which
+    are among its `watts`, and those of the whole card.
     """
 
+    gpus: float = 0
+    watts: float = 0
+    parts: dict[int, tuple[float, float]] = {}
+
+
+class Held(Stamped, tag=2):
+    """What a tenant now has on some nodes, each with the planned watts of all its shards."""
+
     tenant: Tenant
-    nodes: Sequence[tuple[str, float, float, float]]
+    nodes: Sequence[tuple[str, Holding, float]]
 
 
 class NodeState(Stamped, tag=3):
-    """All of a node, with each tenant's GPUs and planned watts. With no `domains`, it is removed.
+    """All of a node, with what each tenant has there. With no `domains`, it is removed.
 
     One that `continues` the item before it only adds tenants.
     """
@@ -91,7 +99,7 @@ class NodeState(Stamped, tag=3):
     domains: tuple[str, ...] = ()
     base_watts: float = 0
     shard_watts: float = 0
-    tenants: Sequence[tuple[Tenant, float, float]] = ()
+    tenants: Sequence[tuple[Tenant, Holding]] = ()
     continues: bool = False
 
 

@@ -1,7 +1,7 @@
 """The planned draw of one node: its base, what shards declare, and what is derived for the rest."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -135,6 +135,17 @@ class NodePlan:
                 units = units * floor // self.board_units[board]
             use.power_units += wakes * units * shares // capacity
         return use
+
+    def parts_of_boards(self, allocation: Allocation) -> Iterator[tuple[int, int, int]]:
+        """Each board that a shard wakes and has only part of: its number, that part and all."""
+        if self.power.wakes_boards(allocation.declared_milliwatts):
+            for card, shares in allocation.cards:
+                board = self._boards[card]
+                part = self.quota_units[card] * shares // self._shares[card]
+                if 0 < part < self.board_units[board] and board not in self.used_boards:
+                    whole = self.floor_units(board, allocation.min_gpu_milliwatts)
+                    number = list(self.board_units).index(board)
+                    yield number, part * whole // self.board_units[board], whole
 
     def after(self, draw: Draw, allocation: Allocation) -> Draw:
         """The draw with one more shard."""

@@ -13,7 +13,7 @@ from wattshed_services.allocator.engine.model.policy import UNITS_PER_WATT
 from wattshed_services.allocator.engine.model.quotas import UNITS_PER_GPU
 from wattshed_services.allocator.engine.model.workloads import WorkloadState
 from wattshed_services.allocator.engine.recording.writer import Leader, Writer
-from wattshed_services.store.history import Census, Held, NodeState, Tenant
+from wattshed_services.store.history import Census, Held, Holding, NodeState, Tenant
 
 _SHARDS_IN_A_TICK = 1_000
 
@@ -60,7 +60,7 @@ class Holdings:
         for node in nodes:
             own = [b.allocation for b in node.bookings.values() if b.workload == name]
             plan = plans[node]
-            rows.append((node.name, *_amounts(plan, own), plan.draw.units / UNITS_PER_WATT))
+            rows.append((node.name, _holding(plan, own), plan.draw.units / UNITS_PER_WATT))
         for piece in self._writer.pieces(rows):
             self._writer.write(Held(*self._writer.stamp(), _tenant(workload), piece), rides=True)
 
@@ -80,9 +80,9 @@ class Holdings:
         by_name: dict[str, list[r.Allocation]] = {}
         for booking in node.bookings.values():
             by_name.setdefault(booking.workload, []).append(booking.allocation)
-        tenants = [(_tenant(workloads[n]), *_amounts(plan, own)) for n, own in by_name.items()]
+        tenants = [(_tenant(workloads[n]), _holding(plan, own)) for n, own in by_name.items()]
         if plan.used_boards:
-            tenants.append((Tenant(), 0, plan.count(()).units / UNITS_PER_WATT))
+            tenants.append((Tenant(), Holding(0, plan.count(()).units / UNITS_PER_WATT)))
         domains = tuple(domain.name for domain in index.domains.of[node].domains)
         watts = plan.base / UNITS_PER_WATT, plan.draw.units / UNITS_PER_WATT
         for number, piece in enumerate([*self._writer.pieces(tenants)] or [()]):
@@ -110,9 +110,13 @@ def _tenant(workload: WorkloadState) -> Tenant:
     return Tenant(workload.uid, workload.name, workload.rules.team, workload.rules.user)
 
 
-def _amounts(plan: NodePlan, allocations: Iterable[r.Allocation]) -> tuple[float, float]:
-    """GPUs and watts, as a quota counts them."""
+def _holding(plan: NodePlan, allocations: Iterable[r.Allocation]) -> Holding:
     gpus = units = 0
-    for use in map(plan.use, allocations):
+    parts: dict[int, tuple[float, float]] = {}
+    for allocation in allocations:
+        use = plan.use(allocation)
         gpus, units = gpus + use.gpu_units, units + use.power_units
-    return gpus / UNITS_PER_GPU, units / UNITS_PER_WATT
+        for board, part, whole in plan.parts_of_boards(allocation):
+            had, most = parts.get(board, (0, 0))
+            parts[board] = had + part / UNITS_PER_WATT, max(most, whole / UNITS_PER_WATT)
+    return Holding(gpus / UNITS_PER_GPU, units / UNITS_PER_WATT, parts)
