@@ -104,7 +104,7 @@ def test_the_halls_totals_count_whole_gpus_whatever_their_shares_and_slices():
     cell = Cell(node("n1", cards({"shares": 4}, sliced, sliced, {"healthy": False})))
     cell.place(gpu_shares=1)
     counts = search(cell, subjects.NODES).counts
-    assert (counts["gpus"], counts["used_gpus"]) == (pytest.approx(1 + 2 / 7, abs=0.01), 0.25)
+    assert (counts["gpus"], counts["used_gpus"]) == (2, 0.25)
 
 
 def test_a_card_gives_each_tenants_share_and_what_is_used_outside():

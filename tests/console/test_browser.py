@@ -43,7 +43,7 @@ async def test_an_operator_holds_releases_and_relocates(tab, client):
 
 
 async def test_an_update_keeps_focus_typing_scroll_and_open_explanations(tab, client):
-    await tab.resize(700, 300)
+    await tab.resize(760, 300)
     await tab.visit(f"{tab.home}/nodes")
     await tab.fill("#filter [name=q]", "h10*")
     await tab.until("location.search === '?q=h10*'")

@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from tests.support.console import TOKEN, apply, fill, go, holds_of, open_dialog, unlock, update
+from tests.support.console import TOKEN, apply, fill, go, holds_of, open_dialog, unlock
 from tests.support.waiting import eventually
 from wattshed import AdoptedCard, Adoption, Hold
 from wattshed_services.history.service import HistoryService
@@ -35,7 +35,6 @@ async def test_a_wrong_token_does_not_look_accepted(tab, client):
 
 async def test_a_location_is_reported_as_it_turned_out(tab, client):
     async def relocate(**fields):
-        await update(tab)
         await open_dialog(tab, "#node-n1 [data-opens=location]", **fields)
         return await apply(tab)
 

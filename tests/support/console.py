@@ -74,4 +74,5 @@ async def apply(tab):
     await tab.click("dialog .primary")
     words = await tab.until_shown(".notice .answer", "")
     await tab.js("document.querySelector('.notice [data-dismisses]')?.click()")
+    await update(tab)  # so that the page does not shift under the next click
     return words
