@@ -95,6 +95,8 @@ async def tab(browser, uncached, console):
     web = await console()
     async with browser.tab() as tab:
         tab.web, tab.home = web, str(web.base_url).rstrip("/")
+        # An earlier test may have had this port.
+        await tab.send("Storage.clearDataForOrigin", origin=tab.home, storageTypes="local_storage")
         yield tab
     assert not tab.errors
     assert all(url.startswith(f"{tab.home}/") for url in tab.requests)

@@ -24,6 +24,10 @@ _FLAGS = [
     "--disable-extensions",
     "--disable-smooth-scrolling",
     "--lang=en-US",
+    # Its own toolbars and spare processes would cost as much as the pages do.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,InitialWebUI,WebUIReloadButton,"
+    "PreloadTopChromeWebUI,SpareRendererForSitePerProcess,RenderDocument,BackForwardCache,"
+    "PaintHolding,AutofillServerCommunication,OptimizationHints",
     # It is to reach nothing but the test's own server.
     "--disable-quic",
     "--disable-background-networking",
@@ -72,15 +76,13 @@ class Browser:
 
     @contextlib.asynccontextmanager
     async def tab(self):
-        """It shares no storage with any other."""
-        context = await self.send("Target.createBrowserContext", {})
+        target = await self.send("Target.createTarget", {"url": "about:blank"})
         try:
-            target = await self.send("Target.createTarget", {"url": "about:blank", **context})
             session = await self.send("Target.attachToTarget", {"flatten": True, **target})
             tab = self._tabs[session["sessionId"]] = Tab(self, session)
             yield await tab.prepare()
         finally:
-            await self.send("Target.disposeBrowserContext", context)
+            await self.send("Target.closeTarget", target)
 
     async def send(self, method, params, **session):
         number = next(self._numbers)
