@@ -87,10 +87,12 @@ async def test_pages_fit_a_phone_and_an_updated_page_equals_a_new_one(tab, start
     await tab.visit(tab.home)
     assert await main() == updated
 
+    await client.place({"name": "later" * 40, "gpus": 8, "replicas": 9, "queue": True})
     details = ["/domain?name=rack:r2", "/domain?name=node:n1", "/workload?name=pinned"]
     for path in (*PAGES, *details):
         await tab.visit(tab.home + path)
-        assert await tab.js("document.documentElement.scrollWidth <= innerWidth"), path
+        boxes = "[document.documentElement, ...document.querySelectorAll('.stacks')]"
+        assert await tab.js(f"{boxes}.every(e => e.scrollWidth <= e.clientWidth)"), path
 
     grounds = set()
     for scheme in ("light", "dark"):

@@ -42,8 +42,8 @@ async def test_a_location_is_reported_as_it_turned_out(tab, client):
     emptied = await relocate(rack="")
     assert emptied.startswith("nothing changed n1: its rack is still r1, which its agent sets")
 
+    assert "warning n1 is no longer under the cap of rack:r1" in await relocate(rack="r11")
     mistyped = "rack:r11 has no cap over n1, though its agent says rack:r1"
-    assert mistyped in await relocate(rack="r11")
     await go(tab)
     assert mistyped in await tab.text("#attention")
     await go(tab, "/domain?name=rack:r11")

@@ -76,8 +76,8 @@ async def test_among_308_nodes_one_is_found_and_its_cards_are_read(discover, tab
     )
     await search(tab, "gamma")
     await tab.click("tbody th a")
-    card = await tab.until_shown("#card-0", "0.85 of 1")
-    assert "alpha 0.5 beta 0.2 gamma 0.05 used outside Wattshed 0.1" in card
+    tenants = "alpha 0.5 beta 0.2 gamma 0.05 used outside Wattshed 0.1"
+    await tab.until_shown("#card-0", f"0.85 of 1 {tenants}")
     await go(tab, "/domain?name=node:sliced")
     slices = await tab.texts("#cards tbody tr")
     assert [re.search(r"slice (\S+) .* MIG 1g.5gb", one)[1] for one in slices] == ["9/0", "10/0"]

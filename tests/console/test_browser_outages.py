@@ -125,6 +125,8 @@ async def test_the_banner_names_the_part_that_is_down(impatient, facility, tab, 
     await until_blamed(tab, "console")
     assert await tab.js(LOOKS_OLD)
     assert "10.8 kW free" in await tab.text(R1)
+    await tab.click(HOLD)
+    await tab.until_shown("dialog", "The console does not answer")
 
 
 async def test_a_page_that_slept_looks_old_though_nothing_is_down(hall, tab):
@@ -183,3 +185,25 @@ async def test_a_retry_makes_no_second_hold(facility, tab, client, monkeypatch):
     await tab.click("dialog .primary")
     await tab.until("document.querySelectorAll('.notice').length === 2")
     assert await holds_of(client) == [stored]
+
+
+async def test_an_answer_that_the_form_has_outrun_is_not_shown(hall, tab):
+    await go(tab, "/dry-run")
+    await tab.js(
+        "const real = fetch, gate = Promise.withResolvers(); window.letThrough = gate.resolve;"
+        "window.fetch = async (path, how) => {"
+        "  const answer = await real(path, how);"
+        "  if (how.method !== 'POST') return answer;"
+        "  const text = await answer.text();"
+        "  await (window.isHeld = gate.promise);"
+        "  return {ok: true, status: 200, text: () => text};"
+        "}"
+    )
+    await tab.fill("[name=gpus]", "1")
+    await tab.press("Enter")
+    await tab.until("!!window.isHeld")
+    await tab.type("00")
+    await tab.js("letThrough(); new Promise(done => setTimeout(done))")
+    assert await tab.text("#dry-run .answer") == ""
+    await tab.press("Enter")
+    await tab.until_shown("#dry-run .answer", "would be refused")

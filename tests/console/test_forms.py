@@ -1,6 +1,9 @@
 """Changes and dry runs over HTTP, on a real cell."""
 
+import asyncio
+import shutil
 from datetime import timedelta
+from subprocess import run
 
 from tests.support.console import AUTHORIZED, holds_of, text_of
 from tests.support.waiting import eventually
@@ -73,6 +76,9 @@ async def test_a_mistake_is_named_and_changes_nothing(web, client):
         ("/release", {"domain": "rack:r1"}, "has no hold of its own"),
         ("/location", {"node": "n1", "rack": "r1", "was_rack": "r1"}, "Nothing was changed"),
         ("/location", {"rack": "r1"}, "is empty"),
+        ("/location", {"node": "n1", "row": "x" * 900}, "Row: 'xxx"),
+        ("/release", {"domain": "rack:r1", "who": "x" * 300}, "Who: 'xxx"),
+        ("/cap", {"domain": "room:hall", "level": "80%"}, "Cap: room:hall has no budget"),
         ("/dry-run", {}, "Asks for nothing"),
         ("/dry-run", {"gpus": "two"}, "GPUs: got 'two'"),
         ("/dry-run", {"gpus": "nan"}, "GPUs"),
@@ -115,3 +121,27 @@ async def test_a_release_says_that_it_lifted_timed_caps(web, client):
     await client.hold(Hold("rack:r1"))
     rest = await change(web, "/release", domain="rack:r1")
     assert text_of(rest).startswith("done Released 1 hold and 1 timed cap on rack:r1.")
+
+
+async def test_a_receipt_warns_of_a_cap_that_lowers_nothing_and_of_nothing_else(web, client):
+    await client.hold(Hold("rack:mistyped"))
+    capped = text_of(await change(web, "/cap", domain="rack:r1", level="50 kW"))
+    assert capped.endswith("rack:r1. warning this is not below the budget of rack:r1")
+
+
+async def test_metrics_count_pages_and_forms_and_pass_promtool(web):
+    await web.get("/nodes")
+    await change(web, "/hold", domain="rack:r1")
+    await web.post("/hold", data={"domain": "rack:r1"})
+    text = (await web.get("/metrics")).text
+    for line in (
+        'wattshed_console_answering{part="allocator"} 1.0',
+        'wattshed_console_forms_total{path="/hold",status="200"} 1.0',
+        'wattshed_console_forms_total{path="/hold",status="401"} 1.0',
+        'wattshed_console_page_duration_seconds_count{path="/nodes"} 1.0',
+    ):
+        assert line in text.splitlines()
+    if shutil.which("promtool"):
+        argv = ["promtool", "check", "metrics"]
+        check = await asyncio.to_thread(run, argv, input=text, text=True, capture_output=True)
+        assert check.returncode == 0, check.stderr

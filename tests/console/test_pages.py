@@ -92,12 +92,23 @@ async def test_users_text_stays_text_and_links_back(web, client):
     await client.place({"name": MARKUP, "owner": MARKUP, "gpus": 1, "selector": {"rack": MARKUP}})
     await client.hold(Hold(f"rack:{MARKUP}", MARKUP, drain=True, who=MARKUP, id=MARKUP))
     name = quote(MARKUP)
-    paths = [*PAGES[:4], f"/domain?name=rack:{name}", "/domain?name=node:n1"]
+    await client.cap({"domain": f"rack:{MARKUP}", "watts": "9kW", "reason": MARKUP})
+    await client.place({"name": "later", "gpus": 9, "queue": True, "team": MARKUP, "user": MARKUP})
+    paths = [*PAGES[:4], "/line", "/teams", f"/domain?name=rack:{name}", "/domain?name=node:n1"]
     for path in [*paths, f"/workload?name={name}", "/calendar"]:
         page = await web.get(path)
         assert page.status_code == 200, path
         assert MARKUP in text_of(page), path
         assert page.text.count("<img") == 1, path  # the logo
+    form = {"domain": f"rack:{MARKUP}", "kind": "drain", "level": "1kW"}
+    for part in (
+        await web.get("/dialog/release", params=form),
+        await web.get("/dialog/location?node=n1"),
+        await web.post("/preview", data=form),
+        await web.post("/plan", data=form),
+        await web.post("/dry-run", data={"gpus": 1, "selector": f"rack={MARKUP}"}),
+    ):
+        assert ("&lt;img" in part.text, "<img" in part.text) == (True, False), part.url
 
 
 async def test_many_tabs_cost_the_allocator_one_listing(web, connect, monkeypatch):

@@ -5,10 +5,11 @@ from typing import Any
 
 from wattshed import Hold, InvalidRequest, Receipt, TimedCap, WattshedError, subjects
 from wattshed.messages import DomainStatus, HoldRef, HoldStatus, Labels, Listing, NodeListing
-from wattshed.names import LOCATION
+from wattshed.messages._base import checked
+from wattshed.names import LOCATION, check_name, domains_of
 from wattshed.units import counted
 from wattshed_services.console import hall
-from wattshed_services.console.cell import Cell
+from wattshed_services.console.cell import Cell, Overloaded
 from wattshed_services.console.requests import Form, cap_in, hold_in, who_in
 from wattshed_services.console.visit import View
 from wattshed_services.runtime.logs import get_logger
@@ -40,7 +41,11 @@ async def _store(cell: Cell, asked: Hold | TimedCap, kind: str) -> View:
         )
         return _unchanged(text)
     text = f"{'Scheduled' if asked.start else 'Put'} {kind} on {asked.domain}"
-    return _receipt(text, receipt, period=asked)
+    if isinstance(asked, TimedCap) and receipt.confirmed:
+        with contextlib.suppress(WattshedError, Overloaded):  # the cap is in force all the same
+            async with cell.asking() as client:
+                receipt.caused += (await client.preview_cap(asked)).warnings
+    return _receipt(text, receipt, asked.domain, period=asked)
 
 
 async def release(cell: Cell, form: Form) -> View:
@@ -85,11 +90,8 @@ async def locate(cell: Cell, form: Form) -> View:
     edited = {key: value for key, value in edited.items() if value != form.get(f"was_{key}")}
     if not edited:
         raise InvalidRequest("nothing was changed; edit a field first")
-    node = form.get("node", "")
-    try:
-        labels = Labels({node: edited}).nodes[node]
-    except InvalidRequest as error:
-        raise InvalidRequest(error.message.removeprefix(f"nodes.{node}: ")) from None
+    node = checked("node", check_name, form.get("node", ""))
+    labels = {key: _clean_label(node, key, value) for key, value in edited.items()}
     async with cell.asking(who_in(form)) as client:
         receipt = await client.label({node: labels})
     now = await _labels_of(cell, node) if receipt.confirmed and "" in labels.values() else None
@@ -97,7 +99,15 @@ async def locate(cell: Cell, form: Form) -> View:
     text = f"{node}: {'; '.join(said.values())}"
     if now is not None and all(now.get(key, "") == form.get(f"was_{key}") for key in labels):
         return _unchanged(f"{text}. Type another name, or change it in the host's file")
-    return _receipt(text, receipt)
+    return _receipt(text, receipt, *domains_of(node, labels))
+
+
+def _clean_label(node: str, key: str, value: str) -> str:
+    try:
+        return Labels({node: {key: value}}).nodes[node][key]
+    except InvalidRequest as error:
+        cause = error.message.removeprefix(f"nodes.{node}: ").removeprefix(f"{key}: ")
+        raise InvalidRequest(f"{key}: {cause}") from None
 
 
 async def _labels_of(cell: Cell, node: str) -> dict[str, str] | None:
@@ -118,7 +128,11 @@ def _of_label(key: str, value: str, now: dict[str, str] | None, form: Form) -> s
     return f"its {key} is {state} {now[key]}, which its agent sets"
 
 
-def _receipt(text: str, receipt: Receipt, **more: Any) -> View:
+def _receipt(text: str, receipt: Receipt, *about: str, **more: Any) -> View:
+    """Of the standing warnings, it has those `about` these domains. The Hall has the rest."""
+    if receipt.confirmed:
+        own = (one for one in receipt.warnings if any(f"{name} " in one for name in about))
+        receipt.warnings = tuple(dict.fromkeys((*receipt.caused, *own)))
     log.info("changed", change=text, revision=receipt.revision, confirmed=receipt.confirmed)
     values = {"text": text, "receipt": receipt, "period": None, "lifted": (), "closed": ()}
     return View("answers/receipt.html", values | more, 200 if receipt.confirmed else 202)

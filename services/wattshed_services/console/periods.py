@@ -11,6 +11,7 @@ from wattshed_services.files.words import read_time
 
 _CLOCK = re.compile(r"(today|tomorrow)?,? ?(?:at )?(\d\d?)(?::(\d\d))? ?([ap]m)?")
 _LEADING_WORD = re.compile(r"^(in|at|for|until|till) ")
+_JUST_NOW = timedelta(minutes=5)
 _NO_END = ("", "for good", "forever", "for ever", "no end")
 _EXAMPLES = {
     "starts_in": "now, a time such as 22:00 or 2030-01-31 22:00, or a delay such as 30m",
@@ -38,6 +39,8 @@ def zone_of(name: str, minutes_east: str) -> tzinfo:
 def read_period(starts: str, lasts: str, now: datetime, zone: tzinfo) -> Period:
     starts, lasts = (" ".join(text.lower().split()) for text in (starts, lasts))
     start = None if starts in ("", "now") else _read("starts_in", starts, now, zone)
+    if start and start < now - _JUST_NOW:
+        raise InvalidRequest("starts_in: this is in the past; write now, or a later time")
     end = None if lasts in _NO_END else _read("lasts", lasts, start or now, zone, now)
     if end and end <= max(start or now, now):
         when = "before it starts" if start and end <= start else "in the past"
