@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 from tests.support.capacity import capacity, query
@@ -227,3 +229,15 @@ def test_a_count_that_is_cut_short_says_so(monkeypatch):
     report = capacity(hall(), gpus=0.25)
     assert (report.fits, report.exact, report.at_most, report.stranded) == (20, False, 128, None)
     assert report.bounds[0].startswith("the count stopped at 20")
+
+
+def test_the_memory_of_a_count_does_not_grow_with_the_square_of_a_nodes_shards(monkeypatch):
+    monkeypatch.setattr(counting, "FILL_STEPS", 4_000)
+    cell = hall()
+    tracemalloc.start()
+    try:
+        assert capacity(cell, cpus=0.001).fits == 4_000
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 16 << 20

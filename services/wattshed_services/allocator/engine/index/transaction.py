@@ -26,9 +26,14 @@ class Assignment(NamedTuple):
 
 
 class _Usage(NamedTuple):
-    """A node as the transaction leaves it. It has `rooms` only for the pools that differ."""
+    """A node as the transaction leaves it. It has `rooms` only for the pools that differ.
 
-    allocations: tuple[Allocation, ...]
+    Its allocations are the first `length` of a `stack` that it shares with the steps before it.
+    With a copy for each step, 50,000 small shards on one node would take 10 GB.
+    """
+
+    stack: list[Allocation]
+    length: int
     rooms: Mapping[Pool, Room]
     draw: Draw
 
@@ -70,7 +75,8 @@ class Transaction:
         return usage.rooms.get(pool, pool) if usage else pool
 
     def allocations(self, node: Node) -> tuple[Allocation, ...]:
-        return self._usage_of(node).allocations
+        usage = self._usage_of(node)
+        return tuple(usage.stack[: usage.length])
 
     def awake(self, node: Node) -> Mapping[str, int]:
         return self.draw(node).awake
@@ -112,19 +118,19 @@ class Transaction:
         usage = self._usage_of(node)
         draw = self.index.power.plans[node].after(usage.draw, allocation)
         rooms = self._rooms(node, usage, allocation, -1)
-        self._step(node, usage, _Usage((*usage.allocations, allocation), rooms, draw))
+        usage.stack[usage.length :] = [allocation]  # in place of any that were rolled back
+        self._step(node, usage, _Usage(usage.stack, usage.length + 1, rooms, draw))
         if self.allowance:
             self.allowance = self.allowance.less(self.index.power.plans[node].use(allocation))
 
     def evict(self, node: Node, allocation: Allocation) -> None:
         """Give back what a shard holds, whether it is booked or tentative."""
         usage = self._usage_of(node)
-        others = list(usage.allocations)
+        others = usage.stack[: usage.length]
         others.remove(allocation)
         draw = self.index.power.plans[node].count(others)
-        self._step(
-            node, usage, _Usage(tuple(others), self._rooms(node, usage, allocation, 1), draw)
-        )
+        rooms = self._rooms(node, usage, allocation, 1)
+        self._step(node, usage, _Usage(others, len(others), rooms, draw))
         self.has_evicted = True
 
     def as_holdback(self, nodes: Iterable[Node], why: RejectionRecord) -> Holdback:
@@ -167,12 +173,12 @@ class Transaction:
         for pool, kept in holdback.rooms.items():
             usage = self._usage_of(pool.node)
             rooms = {**usage.rooms, pool: less(self.room(pool), kept)}
-            self._usage[pool.node] = _Usage(usage.allocations, rooms, usage.draw)
+            self._usage[pool.node] = usage._replace(rooms=rooms)
             self.touched.append(pool.node)
         for node, boards in holdback.sleeping.items():
-            allocations, rooms_now, draw = self._usage_of(node)
+            draw = (usage := self._usage_of(node)).draw
             awake = {board: units for board, units in draw.awake.items() if board not in boards}
-            self._usage[node] = _Usage(allocations, rooms_now, Draw(draw.units, awake))
+            self._usage[node] = usage._replace(draw=Draw(draw.units, awake))
             self.touched.append(node)
         for cap, units in holdback.power_units.items():
             self._drawn[cap] = self._drawn.get(cap, 0) + units
@@ -180,8 +186,8 @@ class Transaction:
     def _usage_of(self, node: Node) -> _Usage:
         if usage := self._usage.get(node):
             return usage
-        booked = tuple([booking.allocation for booking in node.bookings.values()])
-        return _Usage(booked, {}, self.index.power.plans[node].draw)
+        booked = [booking.allocation for booking in node.bookings.values()]
+        return _Usage(booked, len(booked), {}, self.index.power.plans[node].draw)
 
     @staticmethod
     def _rooms(node: Node, usage: _Usage, allocation: Allocation, sign: int) -> dict[Pool, Room]:
