@@ -30,11 +30,11 @@ def check_with(tool, *words):
     assert (done.returncode, done.stderr) == (0, "")
 
 
-def natively(service, words, port):
+def natively(service, words, port, named_volumes=ROOT):
     """A container's words, with its files and its own port mapped to this machine's."""
-    mapped = {"wattshed": WATTSHED, "python": sys.executable} | {
-        volume.split(":")[1]: str(ROOT / volume.split(":")[0]) for volume in service["volumes"]
-    }
+    mapped = {"wattshed": WATTSHED, "python": sys.executable}
+    for source, target, *_ in (volume.split(":") for volume in service["volumes"]):
+        mapped[target] = str((ROOT if source.startswith(".") else named_volumes) / source)
     own = re.search(r"0\.0\.0\.0:(\d+)", " ".join(service["command"]))[1]
     address = re.compile(rf"(0\.0\.0\.0|127\.0\.0\.1):{own}\b")
     return [mapped.get(word) or address.sub(f"127.0.0.1:{port}", word) for word in words]
@@ -83,7 +83,7 @@ async def test_composes_commands_make_a_healthy_traced_cell(nats_server, client,
                 env = {
                     key: places.get(value, value) for key, value in service["environment"].items()
                 }
-                argv = natively(service, service["command"], ports[name])
+                argv = natively(service, service["command"], ports[name], tmp_path / "volumes")
                 processes.append(Process(argv, tmp_path / name, env).start())
             await until_hall_is_heard(client)
             for name, service in OURS.items():
