@@ -41,6 +41,13 @@ def test_flags_suppose_holds_feeds_and_nodes():
     ]
 
 
+def test_one_flag_takes_several_caps_and_an_added_nodes_other_labels_are_shown():
+    words = "--gpus 8 --cap rack:r1=22kW,rack:r2=22kW --add like=n7,base_watts=950 -o json"
+    report = offline(words).json()
+    assert report["fits"] == 7
+    assert report["supposed"][0].endswith("pdu:r3b, with base_watts=950")
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -52,6 +59,9 @@ def test_flags_suppose_holds_feeds_and_nodes():
         ("--gpus 1 --cap r1=2kW", "write level:name"),
         ("--gpus 1 --cap rack:r11=2kW", "did you mean rack:r1?"),
         ("--gpus 1 --feed-out rack:r1", "name a PDU"),
+        ("--gpus 1 --cap rack:r1=+5kW", "give the whole new cap"),
+        ("--gpus 1 --cap rack:r1=1,500W", "has a comma"),
+        ("--gpus 1 --add like=n1,cuont=4", "did you mean count for 'cuont'?"),
         ("--gpus 1 --add 4", "as in like=n1,count=4"),
         ("--gpus 1 --add like=n1,count=x", "count: got 'x'"),
     ],

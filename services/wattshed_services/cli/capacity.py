@@ -1,5 +1,6 @@
 """`wattshed capacity`."""
 
+import difflib
 import inspect
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,7 +16,6 @@ from wattshed.messages._base import checked
 from wattshed.messages.capacity import CapacityQuery, CapacityReport, CapRaise
 from wattshed.units import counted
 from wattshed_services.cli import placing
-from wattshed_services.cli.arguments import read_pairs
 from wattshed_services.cli.output import Output, Styled, print_table, say, show, warn
 from wattshed_services.cli.remote import Remote, on_bus
 from wattshed_services.files.cluster import Cluster
@@ -99,12 +99,19 @@ def _workload(file: Path | None, fields: dict[str, Any]) -> Workload:
 def _read_caps(words: Iterable[str]) -> dict[str, str]:
     if wrong := [word for word in words if "=" not in word]:
         raise InvalidRequest(f"cannot read {wrong[0][:60]!r}; write it as in rack:r1=20kW")
-    return read_pairs(words)
+    caps = placing.read_labels(words)
+    if relative := [watts for watts in caps.values() if watts.lstrip().startswith(("+", "-"))]:
+        raise InvalidRequest(f"{relative[0][:60]!r} reads as a change; give the whole new cap")
+    return caps
 
 
 def _read_nodes(text: str) -> dict[str, object]:
     if "like=" not in text or "like" not in (labels := placing.read_labels([text])):
         raise InvalidRequest("name a node to copy, as in like=n1,count=4,rack=r2")
+    if "count" not in labels and (slips := difflib.get_close_matches("count", labels, cutoff=0.7)):
+        raise InvalidRequest(
+            f"did you mean count for {slips[0]!r}? If it is a label, give count too"
+        )
     return {"like": labels.pop("like"), "count": labels.pop("count", 1), "labels": labels}
 
 

@@ -109,6 +109,7 @@ class WhatIf:
         names = self._free_names(index.by_name)
         self.added += [replace(inventory, node=name) for name in islice(names, asked.count)]
         where = f" in {', '.join(places)}" if places else ""
+        where += "".join(f", with {k}={v}" for k, v in asked.labels.items() if k not in LOCATION)
         self.sentences.append(f"{counted(asked.count, 'more node')} like {like.name}{where}")
 
     def _labels(self, asked: AddedNodes) -> dict[str, str]:
