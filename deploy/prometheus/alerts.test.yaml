@@ -169,3 +169,61 @@ tests:
             exp_annotations:
               summary: The stored ledger would not replay, and the leader has not mended it
               description: Keep the allocators running, as they hold the only whole copy. See their logs.
+
+  - name: history fires once much of it has waited for long, and not for what a busy leader has in hand
+    interval: 1m
+    input_series:
+      - {series: 'wattshed_history_waiting_bytes{job="a",lane="main"}', values: 2097152x5 0}
+      - {series: 'wattshed_history_waiting_bytes{job="a",lane="refusals"}', values: 200000x6}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: WattshedHistoryWaiting}
+      - eval_time: 5m
+        alertname: WattshedHistoryWaiting
+        exp_alerts:
+          - exp_labels: {job: a, lane: main, severity: warning}
+            exp_annotations:
+              summary: 2MiB of history (main) waits to be stored
+              description: Nothing is lost yet. The leader's log says why its stream does not take it.
+      - {eval_time: 6m, alertname: WattshedHistoryWaiting}
+
+  - name: a gap fires for an hour, also where it came before a leader's first scrape
+    interval: 1m
+    input_series:
+      - {series: 'wattshed_history_gaps_total{job="a",instance="1",lane="main"}', values: 0x69 1x130}
+      - {series: 'wattshed_history_gaps_total{job="a",instance="1",lane="refusals"}', values: 0x200}
+      - {series: 'wattshed_history_gaps_total{job="b",instance="2",lane="refusals"}', values: _x70 1x130}
+    alert_rule_test:
+      - {eval_time: 69m, alertname: WattshedHistoryGap}
+      - eval_time: 70m
+        alertname: WattshedHistoryGap
+        exp_alerts: &gaps
+          - exp_labels: {job: a, lane: main, severity: warning}
+            exp_annotations:
+              summary: Some history (main) was given up in the last hour
+              description: Placing goes on. `wattshed history --kind gap` says when, and why.
+          - exp_labels: {job: b, lane: refusals, severity: warning}
+            exp_annotations:
+              summary: Some history (refusals) was given up in the last hour
+              description: Placing goes on. `wattshed history --kind gap` says when, and why.
+      - {eval_time: 125m, alertname: WattshedHistoryGap, exp_alerts: *gaps}
+      - {eval_time: 131m, alertname: WattshedHistoryGap}
+
+  - name: an index that stays behind or cannot work fires, and one that is rebuilt in time does not
+    interval: 1m
+    input_series:
+      - {series: 'wattshed_history_behind{job="behind",instance="1"}', values: 5000+10x30}
+      - {series: 'wattshed_history_behind{job="failing",instance="1"}', values: 0x30}
+      - {series: 'wattshed_ready{job="failing",instance="1"}', values: 0x30}
+      - {series: 'wattshed_history_behind{job="rebuilt",instance="1"}', values: 20000-1000x19 3x10}
+      - {series: 'wattshed_ready{job="rebuilt",instance="1"}', values: 0x19 1x10}
+      - {series: 'wattshed_ready{job="rebuilt",instance="an allocator"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 29m, alertname: WattshedHistoryBehind}
+      - eval_time: 30m
+        alertname: WattshedHistoryBehind
+        exp_alerts:
+          - exp_labels: {job: behind, severity: warning}
+            exp_annotations: &behind
+              summary: The history's index is not keeping up
+              description: History and usage may get no answer. Check the history service's log and disk.
+          - {exp_labels: {job: failing, severity: warning}, exp_annotations: *behind}

@@ -1,5 +1,5 @@
-# Alert rules for Wattshed. Scrape every allocator, standbys too, and give each cell its own job.
-# Rules aggregate by job, so that an alert outlasts a change of leader.
+# Alert rules for Wattshed. Scrape every allocator, standbys too, and the history service, and give
+# each cell its own job. Rules aggregate by job, so that an alert outlasts a change of leader.
 
 groups:
   - name: wattshed
@@ -81,6 +81,40 @@ groups:
         annotations:
           summary: The stored ledger would not replay, and the leader has not mended it
           description: Keep the allocators running, as they hold the only whole copy. See their logs.
+
+      - alert: WattshedHistoryWaiting
+        # A busy leader always has a little in hand. It gives up at 32 MiB, or 4 MiB of refusals.
+        expr: max by (job, lane) (wattshed_history_waiting_bytes) > 1024 * 1024
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize1024 }}B of history ({{ $labels.lane }}) waits to be stored"
+          description: Nothing is lost yet. The leader's log says why its stream does not take it.
+
+      - alert: WattshedHistoryGap
+        # A new leader counts from 0, and may have had a gap before it is first scraped.
+        expr: >-
+          max by (job, lane) (
+            increase(wattshed_history_gaps_total[1h]) > 0
+            or (wattshed_history_gaps_total > 0 unless wattshed_history_gaps_total offset 1h)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "Some history ({{ $labels.lane }}) was given up in the last hour"
+          description: Placing goes on. `wattshed history --kind gap` says when, and why.
+
+      - alert: WattshedHistoryBehind
+        # In turn: too far behind to answer; unable to read its streams or to write its index.
+        expr: >-
+          max by (job) (
+            wattshed_history_behind > 1000
+            or (wattshed_history_behind and on (job, instance) wattshed_ready == 0)
+          )
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: The history's index is not keeping up
+          description: History and usage may get no answer. Check the history service's log and disk.
 
       - alert: WattshedNoLeader
         # In turn: no leader that is ready; a cell whose allocators have all gone; none ever seen.

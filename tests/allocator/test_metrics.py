@@ -16,6 +16,7 @@ from wattshed_services.allocator import metrics
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.discovery.service import prepare
 from wattshed_services.facility.service import FacilityService
+from wattshed_services.history.service import HistoryService
 from wattshed_services.runtime.metrics import exposition
 from wattshed_services.runtime.monitor import Monitor
 
@@ -93,8 +94,9 @@ async def test_each_decision_counts_once_under_what_stopped_its_nearest_nodes(le
     assert scraped["wattshed_request_duration_seconds_count", "workload.scale"] == 1
 
 
-async def test_every_metric_of_the_alerts_and_the_manual_is_exposed(leader):
-    exposed = set(re.findall(r"# TYPE (wattshed_\w+)", await text_of(leader)))
+async def test_every_metric_of_the_alerts_and_the_manual_is_exposed(leader, start):
+    text = await text_of(leader) + await text_of(await start(HistoryService))
+    exposed = set(re.findall(r"# TYPE (wattshed_\w+)", text))
     exposed |= {family.name for family in await leader.metrics() if not family.samples}
     (group,) = yaml.safe_load(ALERTS.read_text())["groups"]
     alerted = {

@@ -2,6 +2,7 @@
 
 import asyncio
 import configparser
+import contextlib
 import re
 import shutil
 import subprocess
@@ -14,13 +15,14 @@ from tests.support.collector import Collector
 from tests.support.examples import ROOT, until_hall_is_heard
 from tests.support.processes import WATTSHED, Process, free_port
 from tests.support.waiting import eventually
-from wattshed import Hold, Reading
+from wattshed import Hold, Reading, Unavailable
 from wattshed_services.allocator.service import Allocator
 from wattshed_services.telemetry.service import Telemetry
 
 SERVICES = yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]
 OURS = {name: service for name, service in SERVICES.items() if "build" in service}
 UNIT = ROOT / "deploy/systemd/wattshed@.service"
+CELL_UNIT = UNIT.with_name("wattshed-cell@.service")
 
 
 def check_with(tool, *words):
@@ -120,3 +122,28 @@ async def test_the_units_commands_bring_this_host_into_a_cell(start, client, spa
         spawn(*words, env={"WATTSHED_NODE": "gpu1", "STATE_DIRECTORY": str(tmp_path)})
     assert [node.name for node in await eventually(client.nodes)] == ["gpu1"]
     assert [meter.domain for meter in await eventually(client.meters)] == ["node:gpu1"]
+
+
+def test_systemd_accepts_the_cells_unit(tmp_path):
+    unit = tmp_path / "wattshed-cell@history.service"
+    unit.write_text(CELL_UNIT.read_text().replace("/opt/wattshed/bin/wattshed", WATTSHED))
+    check_with("systemd-analyze", "verify", unit)
+
+
+async def test_the_cells_unit_runs_a_cell_with_its_history(client, spawn, tmp_path):
+    unit = configparser.ConfigParser(interpolation=None, strict=False)
+    unit.read(CELL_UNIT)
+    manual = (ROOT / "docs/deploying.md").read_text()
+    options = {"history": re.search(r"OPTIONS=(--data [^']+)", manual)[1]}
+    for instance in ("allocator", "facility", "telemetry", "history"):
+        command = unit["Service"]["ExecStart"].replace("%i", instance)
+        command = command.replace("$OPTIONS", options.get(instance, ""))
+        spawn(*(word.replace("/var/cache", str(tmp_path)) for word in command.split()[1:]))
+
+    async def held():
+        with contextlib.suppress(Unavailable):
+            await client.hold(Hold("rack:r1", id="once"))
+            return (await client.history_page({"kinds": ["facility.held"]})).items
+
+    await eventually(held, 90)
+    assert list((tmp_path / unit["Service"]["CacheDirectory"].replace("%i", "history")).iterdir())
