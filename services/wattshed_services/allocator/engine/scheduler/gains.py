@@ -78,9 +78,10 @@ class Gains:
         for cap in self._caps_by_promise() if self._has_room_on_top else ():
             if self._effort.left <= 0:
                 self.untried += 1
-            elif watts := (yield from self._least_on_top(cap, math.inf, {})):
-                if (first := (yield from self._with_more({cap: watts}))).more:
-                    found[cap] = first
+                continue
+            watts = yield from self._least_on_top(cap, math.inf, {})
+            if watts and (first := (yield from self._with_more({cap: watts}))).more:
+                found[cap] = first
         if not is_exact:
             return list(found.values())
         doubted = yield from self._not_ruled_out(self.written.keys() - found.keys())
