@@ -97,7 +97,7 @@ def test_a_timed_cap_binds_work_that_would_run_into_it():
     cell.cap("rack:r0", watts=7_000, start=cell.time(3_600))
     assert capacity(cell, gpus=8, time_limit="10m").fits == 1
     report = capacity(cell, gpus=8, time_limit="2h")
-    assert (report.fits, report.binds[0].reason) == (0, "cap_ahead")
+    assert (report.fits, [why.reason for why in report.binds]) == (0, ["cap_ahead", "gpu"])
     (gain,) = report.gains
     assert (gain.watts, gain.cap_watts, gain.timed) == (600, 7_000, True)
     assert capacity(cell, {"lift": ["rack:r0"]}, gpus=8, time_limit="2h").fits == 1

@@ -77,7 +77,10 @@ def _survey(state: State, template: Template, now: float, terms: Terms) -> Slice
     if terms.holdbacks:
         unclaimed = state.scheduler.filling(template, now, terms._replace(holdbacks=()))
         if unclaimed.most_replicas() > counting.at_most:
-            why = (*[one.why for one in reversed(terms.holdbacks)][:_CLAIMS_NAMED], *why)
+            claims = [one.why for one in reversed(terms.holdbacks)][:_CLAIMS_NAMED]
+            # Such a domain's own sentence would tell of the coming cap's watts as earlier shards.
+            ahead = {("power_cap", one.domain) for one in claims if one.kind == "cap_ahead"}
+            why = (*claims, *(one for one in why if (one.kind, one.domain) not in ahead))
     made.binds, made.stranded = rejections(why), m.Stranded()
     if state.index.power.caps:
         yield from _add_gains(made, state, Gains(state.index, counting, terms.holdbacks))

@@ -43,7 +43,7 @@ def by_model(index: ClusterIndex, is_open: Mask) -> dict[str, Unused]:
         *(np.bincount(slots, c.ravel(), len(models)).tolist() for c in columns), strict=True
     )
     return {
-        name: Unused(*gpus, power_units / (sum(gpus) or 1))
+        name: Unused._make((*gpus, power_units / (sum(gpus) or 1)))
         for name, (*gpus, power_units) in zip(models, totals, strict=False)
     }
 
