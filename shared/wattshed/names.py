@@ -128,3 +128,8 @@ def in_natural_order(name: str) -> list[str | int]:
 def by_level_and_name(domain: str) -> tuple[int, list[str | int]]:
     """A sort key for domains: the outermost first, and then in natural order."""
     return LEVELS.index(level_of(domain)), in_natural_order(domain)
+
+
+def idle_booking(owner: str, node: str = "") -> str:
+    """The name under which a front end books a node's idle cards. Usage does not count those."""
+    return f"{owner}/idle/{node}"

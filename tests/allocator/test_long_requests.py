@@ -21,6 +21,7 @@ LONG = {
     subjects.DRY_RUN: lambda c: c.place({"name": "x", "replicas": 99, "cpus": 1}, dry_run=True),
     subjects.SCALE: lambda c: c.scale("w", 99),
     subjects.PREVIEW: lambda c: c.preview(Hold("rack:r0", drain=True)),
+    subjects.CAPACITY: lambda c: c.capacity({"workload": {"name": "x", "gpus": 1}}),
 }
 
 

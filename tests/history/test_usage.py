@@ -119,6 +119,15 @@ def test_work_counts_only_while_it_holds_cards(recording):
     assert cell.kwh(**middle) == approx(first=0.35, second=0.175, idle=0.75)
 
 
+def test_idle_cards_that_a_front_end_has_booked_are_no_use(recording):
+    cell = recording(node("n1"))
+    cell.place("job", gpus=1)
+    cell.place("slurm/idle/n1", gpus=7, owner="slurm")
+    an_hour(cell)
+    an_hour(cell, node_n1=1_500)
+    assert cell.kwh() == approx(job=0.7 + 0.5, idle=2)
+
+
 def test_the_time_with_no_leader_counts_as_planned(recording):
     cell = recording(node("n1"))
     cell.place("w", gpus=1)

@@ -11,6 +11,7 @@ _MAY_BE_LONG = {
     subjects.TRY_UPDATE,
     subjects.PREVIEW,
     subjects.PREVIEW_CAP,
+    subjects.CAPACITY,
     subjects.EXPLAIN,
     subjects.QUEUE,
     subjects.WORKLOADS,

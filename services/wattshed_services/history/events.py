@@ -88,6 +88,7 @@ def decision(found: Recollection, message: bytes | None) -> Decision:
         if isinstance(item, Happened) and item.uid == last.uid and item.kind != REFUSED:
             view = _decode(item.detail, type=Decision | None) or view
     view.released = last.kind == "workload.released"
+    view.deadline = None if view.released else view.deadline
     by = f", asked by {last.who}" if last.who else ""
     shown = f"; this is where it was at {_word(placed.time)}" if placed and view.accepted else ""
     view.warnings += (f"from the history: at {_word(last.time)}, {last.message}{by}{shown}",)

@@ -95,6 +95,7 @@ class Index:
             )
             for one in spans
             if one.end > one.start
+            and not one.tenant.uses_nothing
             and (one.holding.gpus or one.measured_joules or one.planned_joules)
         ]
         self.database.executemany(f"INSERT INTO {table} VALUES ({SPAN_COLUMNS})", rows)

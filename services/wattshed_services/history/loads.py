@@ -164,7 +164,8 @@ class Load(msgspec.Struct, array_like=True):
         return account.kind == self.base.kind
 
     def _update(self, account: Account) -> None:
-        account.open_joules += account.watts * (self.joules_per_watt - account.mark)
+        if not account.tenant.uses_nothing:
+            account.open_joules += account.watts * (self.joules_per_watt - account.mark)
         account.mark = self.joules_per_watt
 
     def _end(self, account: Account) -> None:

@@ -16,6 +16,7 @@ from wattshed import (
     Update,
 )
 from wattshed.messages import WorkloadRef
+from wattshed.names import idle_booking
 from wattshed_services.front_end.naming import IMMOVABLE
 from wattshed_services.runtime.logs import get_logger
 from wattshed_services.slurm.records import Job
@@ -47,7 +48,7 @@ class Books:
         return f"{self._settings.name}/{job.id}" + f".{job.restart_cnt}" * bool(job.restart_cnt)
 
     def idle_name(self, node: str) -> str:
-        return f"{self._settings.name}/idle/{node}"
+        return idle_booking(self._settings.name, node)
 
     def idle_cards(self, node: str) -> set[str]:
         return {card for _, card in _held(self.booked.get(self.idle_name(node)))}

@@ -62,12 +62,19 @@ class Happened(Stamped, tag=1):
 
 
 class Tenant(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """A workload. With no `uid`, whatever uses cards that their host reports as `used`."""
+    """A workload. With no `uid`, whatever uses cards that their host reports as `used`.
+
+    One with a `uid` alone only keeps the watts of idle cards from being steered away.
+    """
 
     uid: str = ""
     workload: str | None = None
     team: str | None = None
     user: str | None = None
+
+    @property
+    def uses_nothing(self) -> bool:
+        return bool(self.uid) and self.workload is None
 
 
 class Holding(_Stored):

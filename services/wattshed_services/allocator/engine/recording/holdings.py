@@ -6,6 +6,7 @@ census of all nodes, and another every day.
 
 from collections.abc import Iterable
 
+from wattshed.names import idle_booking
 from wattshed_services.allocator.engine.index.plans import NodePlan
 from wattshed_services.allocator.engine.model import records as r
 from wattshed_services.allocator.engine.model.nodes import Node
@@ -107,6 +108,8 @@ def _concerned(
 
 
 def _tenant(workload: WorkloadState) -> Tenant:
+    if (owner := workload.rules.owner) and workload.name.startswith(idle_booking(owner)):
+        return Tenant(workload.uid)
     return Tenant(workload.uid, workload.name, workload.rules.team, workload.rules.user)
 
 
