@@ -7,8 +7,10 @@ from jsonschema import Draft202012Validator, ValidationError
 
 import wattshed
 from tests.support.examples import EXAMPLES, ROOT, start_hall
+from tests.support.waiting import eventually
 from wattshed import subjects
 from wattshed._transport.bus import decode
+from wattshed_services.history.service import HistoryService
 from wattshed_services.telemetry.service import Telemetry
 
 PROTO = ROOT / "proto"
@@ -71,16 +73,24 @@ def test_requests_refuse_unknown_keys_and_replies_may_gain_them():
 
 async def test_a_real_cell_answers_each_example_within_the_contract(start, client, connect):
     await start(Telemetry)
+    await start(HistoryService)
     await start_hall(start, client)
     await client.place({"name": "once-it-decides", "gpus": 1}, dry_run=True)
+    await client.history_page({})
     bus = await connect()
     names = {kind: name for name, kind in KINDS.items()}
     named = {subjects.NODE_READING: (0, "n1"), subjects.DOMAIN_READING: (1, "pdu:r1a")}
-    last = (subjects.RELEASE, subjects.REMOVE_NODE, subjects.REMOVE_METER)
+    last = (subjects.RELEASE, subjects.REMOVE_NODE, subjects.REMOVE_METER, subjects.RECALL)
+
+    async def is_in_the_history():
+        return (await client.history_page({"workload": SAMPLES["WorkloadRef"][0]["name"]})).items
+
     for route in sorted(subjects.ROUTES, key=lambda route: route in last):
         if route.reply is not subjects.NO_REPLY and route is not subjects.DIAGNOSE:
             which, name = named.get(route, (0, ""))
             request = json.dumps(SAMPLES[names[route.message]][which]).encode()
+            if route is subjects.RECALL:
+                await eventually(is_in_the_history)
             answer = await bus.ask(route.subject("wattshed", name), request, None, 30)
             validate(names[route.reply], json.loads(answer.data))
     error = await bus.ask(subjects.PLACE.subject("wattshed"), b"{}", None, 30)
@@ -99,6 +109,9 @@ def test_the_public_names_are_these():
     power = "CapPreview TimedCap"
     listings = "DomainStatus FacilityStatus HoldPreview MeterStatus NodeStatus"
     queues = "Quota QuotaStatus Team TeamStatus Waiting"
-    public = " ".join((clients, errors, requests, decisions, listings, queues, power)).split()
+    past = "HistoryQuery PastEvent PowerHistory PowerPoint PowerQuery Usage UsageQuery UsageRow"
+    capacity = "CapacityQuery CapacityReport"
+    groups = clients, errors, requests, decisions, listings, queues, power, past, capacity
+    public = " ".join(groups).split()
     assert sorted(wattshed.__all__) == sorted(public)
     assert [getattr(wattshed, name).__name__ for name in public] == public
