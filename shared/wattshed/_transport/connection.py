@@ -64,6 +64,7 @@ class Connection:
         self._denials: dict[str, Denied] = {}
         self._optional: set[str] = set()
         self._last_error: Exception | None = None
+        self._was_open = False
         self._inbox = ""
         self._listening_for_answers = False
         self._questions: dict[str, _Question] = {}
@@ -183,7 +184,7 @@ class Connection:
             )
         # The first connection gives up, so that we can say why. Reconnecting never does.
         self.nats.options.update(max_reconnect_attempts=-1, reconnect_time_wait=_RETRY_SECONDS)
-        self._last_error = None
+        self._last_error, self._was_open = None, True
         self.closed.clear()
         return None
 
@@ -200,7 +201,10 @@ class Connection:
                 f"the certificate of {where} is not trusted ({error.verify_message}); "
                 "check --tls-ca, and the host's name in --nats"
             )
-        if isinstance(error, ssl.SSLError) and re.search("ALERT.*(CERTIFICATE|_CA)", str(error)):
+        is_alert = isinstance(error, ssl.SSLError) and re.search("ALERT.*(CERT|_CA)", str(error))
+        # The server closes the connection right after its alert, and the reset may come first.
+        is_cut = isinstance(error, BrokenPipeError | ConnectionResetError) and not self._was_open
+        if is_alert or (is_cut and self.nats.checks_certificates):
             return Denied(f"{where} needs a client certificate that it trusts; check --tls-cert")
         if isinstance(error, ssl.SSLError | nats.errors.SecureConnWantedError):
             return Denied(f"TLS with {where} failed ({error}); check that it is set up for TLS")

@@ -37,6 +37,10 @@ class SturdyClient(Client):
         return bool(self._server_info.get("cluster"))
 
     @property
+    def checks_certificates(self) -> bool:
+        return bool(self._server_info.get("tls_verify"))
+
+    @property
     def other_servers(self) -> list[str]:
         """The `host:port` of each that was given or that the cluster told of, but the present."""
         return [s.uri.netloc for s in self._server_pool if s is not self._current_server]
