@@ -6,7 +6,9 @@ from tests.support.engine import Cell, caps, cards, node
 from wattshed import InvalidRequest, subjects
 from wattshed import messages as m
 from wattshed.messages.status import Closure
+from wattshed_services.allocator.engine.handlers import waiting
 from wattshed_services.allocator.engine.io import Continue, Request
+from wattshed_services.allocator.engine.queueing import forecast
 
 
 def search(cell, route, *terms, offset=0, **more):
@@ -189,6 +191,25 @@ def test_the_line_is_searched_in_its_order():
     assert workloads(cell, "team=a", route=subjects.QUEUE) == ["a2", "a1"]
     first = search(cell, subjects.QUEUE, team="b").items[0]
     assert (first.waiting.expected_start, first.rejections[0].reason) == (cell.time(3600), "gpu")
+
+
+def test_a_dear_forecast_is_kept_a_while_and_looks_only_so_far(monkeypatch):
+    monkeypatch.setattr(waiting, "_DEADLINES_A_SECOND", 1)
+    cell = Cell(node("n1"))
+    for hours in range(1, 9):
+        cell.place(f"running{hours}", gpus=1, time_limit=f"{hours}h")
+    for name, gpus in {"first": 1, "second": 4}.items():
+        cell.place(name, gpus=gpus, queue=True, priority=-gpus)
+
+    def expected():
+        return search(cell, subjects.QUEUE).items[1].waiting.expected_start
+
+    start = expected()
+    assert start == cell.time(5 * 3600)
+    monkeypatch.setattr(forecast, "_MOST_TENANTS", 4)
+    assert expected() == start
+    cell.wait(8)
+    assert expected() is None
 
 
 def test_a_rack_that_may_be_mistyped_is_warned_of_for_as_long_as_it_has_no_cap():

@@ -20,6 +20,8 @@ FORECAST_FOR_ONE = 32
 """The answer about one workload has an expected start if it is among the first so many."""
 
 _CLAIMS_NAMED = 3
+_DEADLINES_A_SECOND = 2_000
+_LONGEST_KEPT_SECONDS = 30
 
 
 def find(
@@ -100,7 +102,12 @@ def _why(leader: LeaderState, entry: Entry) -> Sliced[Records]:
 
 
 def _forecast(leader: LeaderState, asked: Sequence[Entry], most: int) -> Sliced[None]:
-    queue, wanted = leader.queue, set(asked)
+    """In a large hall it is dear, so a display that asks again gets the last one for a while."""
+    queue, wanted = leader.queue, frozenset(asked)
+    if leader.now < queue.forecast[0] and wanted <= queue.forecast[1]:
+        return
+    kept = min(len(queue.tenants.deadlines) // _DEADLINES_A_SECOND, _LONGEST_KEPT_SECONDS)
+    queue.forecast = leader.now + kept, wanted if kept else frozenset()
 
     def begin() -> Sliced[dict[Entry, float | None]]:
         front = queue.line.front(queue.order(leader.wall))[:most]

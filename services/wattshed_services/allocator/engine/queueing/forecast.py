@@ -3,6 +3,7 @@
 from bisect import insort
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from wattshed_services.allocator.engine.index.teams import Holding
@@ -18,6 +19,8 @@ from wattshed_services.allocator.engine.scheduler.scheduler import Terms
 from wattshed_services.allocator.engine.state import State
 
 _MOST_WORK = 20_000
+_MOST_TENANTS = 4_000
+"""It looks no further ahead than the end of so many, since each costs an eviction."""
 
 
 class _Turn(NamedTuple):
@@ -36,7 +39,7 @@ class Forecast:
         self._transaction = Transaction(state.index)
         ends = (window.end for window in state.index.calendar.windows)
         self._turns = [_Turn(end) for end in ends if wall < end < NEVER]
-        for tenant in queue.tenants.by_end(now, frozenset()):
+        for tenant in islice(queue.tenants.by_end(now, frozenset()), _MOST_TENANTS):
             shards = partial(tenant.shards, state)
             self._turns.append(_Turn(tenant.ends, tenant.workload.rules, shards))
         self._turns.sort(key=lambda turn: turn.time)

@@ -72,6 +72,8 @@ class Queue:
         self.unreserved: list[Entry] = []
         self.listed: tuple[int, Sequence[Entry]] = 0, ()
         """The line as the last listing began, with a number for its later pages to name."""
+        self.forecast: tuple[float, frozenset[Entry]] = 0, frozenset()
+        """Until when the last forecast stands, and for whom."""
         self._changes = 0
         self._has_seen_a_team = False
         self._order: tuple[object, Order] | None = None
