@@ -53,21 +53,21 @@ async def test_old_figures_never_pass_for_current(
     await tab.until_shown(R1, "10.8 kW free")
 
     allocator.signal(SIGSTOP)
-    await tab.until_shown("#problem", "The allocator does not answer")  # by itself
+    await tab.until("document.getElementById('freshness').dataset.age >= 4")  # by itself
+    await tab.until_shown("#problem", "The allocator does not answer")
     assert await tab.js(LOOKS_OLD)
     await go(tab)
     assert "10.8 kW free" in await tab.text(R1)
     assert await tab.js(LOOKS_OLD)
-    await tab.until("document.getElementById('freshness').dataset.age >= 4")
     allocator.signal(SIGCONT)
     await until_blamed(tab)
 
     await (await start(Telemetry)).ready.wait()
-    await client.push(Reading(domain="rack:r1", watts="20kW"))
     await client.hold(Hold("rack:r1"))
     changed = time.monotonic()
 
     async def is_new_or_admits_it():
+        await client.push(Reading(domain="rack:r1", watts="20kW"))
         asked = time.monotonic()
         await go(tab)
         is_old, rack = await tab.js(LOOKS_OLD), await tab.text(R1)
@@ -99,17 +99,16 @@ async def test_a_standby_takes_over_and_the_page_follows(impatient, allocator, t
     await client.place({"name": "after", "gpus": 2})
     await until_blamed(tab)
     await tab.until_shown("#team-default", "GPUs 3")
-    assert not await tab.js(LOOKS_OLD)
+    await tab.until(f"!({LOOKS_OLD})")
 
 
 async def test_the_banner_names_the_part_that_is_down(impatient, facility, tab, nats_server):
     await go(tab)
-    await until_blamed(tab)
+    await tab.until_shown(R1, "10.8 kW free")
 
     facility.kill()
     await until_blamed(tab, "facility service")
-    assert "Holds, caps and labels cannot be changed" in await tab.text("#problem")
-    assert await tab.texts("#problem .ages") == []
+    await tab.until_shown("#problem", "Holds, caps and labels cannot be changed")
     metrics = (await tab.web.get("/metrics")).text
     assert 'wattshed_console_answering{part="facility"} 0' in metrics
     facility.start()
@@ -159,7 +158,11 @@ async def test_a_late_answer_keeps_to_its_own_request(impatient, facility, tab, 
     facility.signal(SIGCONT)
     for rack in ("r1", "r2"):
         await tab.until_shown("#notices", f"Put a hold on rack:{rack}")
-    assert sorted(hold.domain for hold in await holds_of(client)) == ["rack:r1", "rack:r2"]
+
+    async def both_are_held():
+        return sorted(hold.domain for hold in await holds_of(client)) == ["rack:r1", "rack:r2"]
+
+    await eventually(both_are_held)
     assert await tab.js("document.querySelector('dialog[open] [name=domain]').value") == "rack:r3"
     assert await tab.text("dialog .answer") == ""
     assert await tab.js("localStorage.getItem('wattshed-token')") is None

@@ -1,6 +1,7 @@
 """What the console's tests share: its token, a page as text, and a hall with troubles."""
 
 import html
+import json
 import re
 from urllib.parse import quote
 
@@ -55,7 +56,10 @@ async def update(tab):
 
 
 async def open_dialog(tab, opener, **fields):
-    await tab.click(opener)
+    """By the keyboard, since a banner that comes may move the button from under a click."""
+    await tab.until_shown(opener, "")
+    await tab.js(f"document.querySelector({json.dumps(opener)}).focus()")
+    await tab.press("Enter")
     await tab.until("!!document.querySelector('dialog[open] form')")
     await fill(tab, "dialog", **fields)
 
