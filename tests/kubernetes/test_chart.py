@@ -116,7 +116,7 @@ async def test_the_charts_commands_show_a_racks_power_and_change_no_pod(
                 words += f" --kubeconfig={observing.kubeconfig()}"
             probes[f"http://127.0.0.1:{port}{probe['path']}"] = container["name"]
             site.spawn(*words.split(), user=user[1], env=own)
-    assert len(probes) == 7
+    assert len(probes) == 8
 
     async with httpx.AsyncClient(trust_env=False) as http:
 

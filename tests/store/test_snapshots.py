@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 
 from tests.support.jetstream import stream_api
@@ -5,6 +7,7 @@ from tests.support.journals import compact_as_format_1_did, make_streams_as_form
 from wattshed import Unavailable
 from wattshed_services.store.entries import LostSlot, encode
 from wattshed_services.store.scrub import Scrub
+from wattshed_services.store.snapshots import Draft
 
 pytestmark = pytest.mark.faults
 
@@ -128,10 +131,24 @@ async def test_a_scrub_finds_what_is_lost_and_a_new_snapshot_mends_it(
     scrub = Scrub(writer.journal)
     assert await scrub.find_fault() is None
     await stream_api(bus, "PURGE", stream, **what)
-    assert await scrub.find_fault() in (fault, "the snapshot has no manifest")
+    assert await scrub.find_fault() == fault
     await writer.compact()
     assert [await scrub.find_fault() for _ in range(3)] == [None] * 3
     assert (await opened()).records == ["a", "b"]
+
+
+async def test_a_writer_that_is_cut_off_before_the_manifest_has_lost_nothing(opened, monkeypatch):
+    writer = await opened()
+    await writer.write("a")
+    with monkeypatch.context() as patch:
+        patch.setattr(Draft, "write_manifest", mock.AsyncMock(side_effect=Unavailable("cut off")))
+        with pytest.raises(Unavailable):
+            await writer.compact()
+    scrub = Scrub(writer.journal)
+    assert [await scrub.find_fault() for _ in range(2)] == [None] * 2
+    assert scrub.outdated
+    await writer.compact()
+    assert not scrub.outdated
 
 
 async def test_a_scrub_takes_anothers_snapshot_for_no_fault(opened):

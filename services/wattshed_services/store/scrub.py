@@ -24,12 +24,18 @@ class Scrub:
         self._journal = journal
         self._store = journal.store
         self._settled: Snapshot | None = None
+        self._unlisted: Snapshot | None = None
         self._begin(None)
 
     @property
     def outdated(self) -> bool:
-        """Whether an earlier release made the snapshot. The purge after it may yet be replayed."""
-        return self._journal.snapshot is not None and self._journal.snapshot.tail is None
+        """Whether the snapshot replays, but should be made anew.
+
+        After one that an earlier release made, the purge may yet be replayed. And where a writer
+        was cut off before the manifest, only the mark leads to the snapshot.
+        """
+        snapshot = self._journal.snapshot
+        return snapshot is not None and (snapshot.tail is None or snapshot == self._unlisted)
 
     async def find_fault(self) -> str | None:
         """What a new reader would stumble on. It raises `Unavailable` if it cannot tell."""
@@ -70,8 +76,8 @@ class Scrub:
         # A writer adds the manifest just after the mark, so the first round may be too early.
         settled, self._settled = self._settled == snapshot, snapshot
         manifest = await snapshots.manifest(self._store, snapshot.bank)
-        if settled and snapshot.tail and manifest != snapshots.with_its_mark(snapshot):
-            return "the snapshot has no manifest"
+        is_unlisted = settled and manifest != snapshots.with_its_mark(snapshot)
+        self._unlisted = snapshot if is_unlisted else None
         return None
 
     async def _check_parts(self, snapshot: Snapshot) -> str | None:
