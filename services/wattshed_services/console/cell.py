@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from typing import Any, TypeVar
 
 import nats.errors
@@ -28,6 +28,8 @@ _FACILITY_KEPT_SECONDS = 3.0
 _LISTING_TIMEOUT_SECONDS = 4.0
 _REQUEST_TIMEOUT_SECONDS = 8.0
 _REQUESTS_AT_ONCE = 8
+_REPORT_TIMEOUT_SECONDS = 30.0
+_REPORTS_AT_ONCE = 16
 _FEEDS_KEPT = 128
 _FETCHES_AT_ONCE = 64
 
@@ -49,8 +51,9 @@ class Cell:
         self.monitor.service = self.tally
         self._options = options
         self._connecting: asyncio.Task[Bus] | None = None
-        self._feeds: OrderedDict[tuple[str, bytes], Feed[Any]] = OrderedDict()
+        self._feeds: OrderedDict[Hashable, Feed[Any]] = OrderedDict()
         self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
+        self._reports = asyncio.Semaphore(_REPORTS_AT_ONCE)
         self.pulses: dict[str, Feed[Any]] = {
             BUS: Feed(BUS, self._ping, kept_seconds=0),
             "allocator": self._new_feed(subjects.RECENT, Listing(limit=1)),
@@ -58,14 +61,16 @@ class Cell:
         }
 
     def feed(self, route: Route[Message, Reply], message: Message) -> Feed[Reply]:
-        key = route.path, encode(message)
+        return self.shared((route.path, encode(message)), lambda: self._new_feed(route, message))
+
+    def shared(self, key: Hashable, make: Callable[[], Feed[Reply]]) -> Feed[Reply]:
         if key not in self._feeds:
             idle = [old for old, feed in self._feeds.items() if not feed.is_fetching]
             if len(self._feeds) - len(idle) >= _FETCHES_AT_ONCE:
                 raise Overloaded
             if len(self._feeds) >= _FEEDS_KEPT:
                 del self._feeds[idle[0]]
-            self._feeds[key] = self._new_feed(route, message)
+            self._feeds[key] = make()
         self._feeds.move_to_end(key)
         return self._feeds[key]
 
@@ -77,6 +82,13 @@ class Cell:
                 rest: Any = await self._ask_once(route, replace(message, after=reply.next))
                 reply.items, reply.next = reply.items + rest.items, rest.next
         return reply
+
+    async def ask_patiently(self, route: Route[Message, Reply], message: Message) -> Reply:
+        """For a report that may take long. Few are under way, so that they crowd out no listing."""
+        if self._reports.locked():
+            raise Unavailable(f"it has {_REPORTS_AT_ONCE} questions yet to answer", "overloaded")
+        async with self._reports:
+            return await self._ask_once(route, message, _REPORT_TIMEOUT_SECONDS)
 
     @contextlib.asynccontextmanager
     async def asking(self) -> AsyncIterator[Client]:
@@ -104,10 +116,12 @@ class Cell:
     def _new_feed(self, route: Route[Message, Reply], message: Message) -> Feed[Reply]:
         return Feed(route.receiver, lambda: self.ask(route, message), _KEPT_SECONDS)
 
-    async def _ask_once(self, route: Route[Message, Reply], message: Message) -> Reply:
+    async def _ask_once(
+        self, route: Route[Message, Reply], message: Message, seconds: float | None = None
+    ) -> Reply:
         bus, began = await self._bus(), time.monotonic()
         try:
-            return await bus.request(route, message, timeout=_LISTING_TIMEOUT_SECONDS)
+            return await bus.request(route, message, timeout=seconds or _LISTING_TIMEOUT_SECONDS)
         except Unavailable as error:
             raise await diagnosis.explain(bus, error) from None
         finally:

@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from wattshed import Denied, InvalidRequest, WattshedError
-from wattshed_services.console import changes, fields
+from wattshed_services.console import capacity, changes, fields
 from wattshed_services.console.access import Access
 from wattshed_services.console.cell import Cell, Overloaded
 from wattshed_services.console.freshness import Trouble
@@ -123,5 +123,6 @@ ROUTES = [
     _route("/preview", _preview, is_change=False),
     _route("/plan", _plan, _CAP_FIELDS, is_change=False),
     _route("/dry-run", _dry_run, fields.OF_DRY_RUN, is_change=False),
+    _route("/capacity", capacity.answer, capacity.FIELDS, is_change=False),
     Route("/token", _check_token, methods=["POST"]),
 ]

@@ -6,7 +6,7 @@ from typing import Any
 
 from wattshed import InvalidRequest, subjects
 from wattshed.messages import DomainStatus, NodeListing, ReplicaRef
-from wattshed_services.console import fields, hall, timeline
+from wattshed_services.console import capacity, fields, hall, history, past_power, timeline, usage
 from wattshed_services.console.paging import Pager, offset_of, terms_in
 from wattshed_services.console.visit import ROWS, Show, View, Visit, route
 
@@ -95,7 +95,7 @@ async def _workload(visit: Visit) -> View:
             visit.read(subjects.EXPLAIN, ref), _schedule(visit, f"workload={name}")
         )
     except InvalidRequest:
-        return _missing("workload", name)
+        return await history.recalled(visit, name) or _missing("workload", name)
     page = Pager.of(decision.replicas, offset_of(visit.asked("page"), ROWS), ROWS)
     return View("workload.html", {"decision": decision, "page": page, **schedule})
 
@@ -134,10 +134,14 @@ _PAGES: list[tuple[str, str | None, Show]] = [
     ("/line", "Line", _line),
     ("/teams", "Teams", _teams),
     ("/decisions", "Decisions", _decisions),
+    ("/history", "History", history.page),
+    ("/usage", "Usage", usage.page),
+    ("/power", None, past_power.page),
+    ("/capacity", "Capacity", capacity.page),
     ("/dry-run", "Dry run", _dry_run),
 ]
 """Each page's path, its name in the menu if it is there, and what makes it."""
 
 _MENU = [(path, label) for path, label, _ in _PAGES if label]
 
-ROUTES = [route(path, show, menu=_MENU) for path, _, show in _PAGES]
+ROUTES = [route(path, show, menu=_MENU) for path, _, show in _PAGES] + usage.ROUTES

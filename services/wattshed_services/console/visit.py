@@ -44,10 +44,12 @@ class Visit:
     def __init__(self, request: Request) -> None:
         self.cell: Cell = request.app.state.cell
         self._request = request
+        self.parameters = request.query_params
         self.began = time.monotonic()
         self._asked_at: list[float] = []
         self._troubles: dict[str, Trouble | None] = {}
         """By each part that was read from."""
+        self._done_without: list[Trouble] = []
 
     def asked(self, parameter: str) -> str:
         return self._request.query_params.get(parameter, "")
@@ -70,7 +72,17 @@ class Visit:
         return Pager(await self.read(route, query), size, paged_by or "")
 
     async def follow(self, feed: Feed[T]) -> T:
+        return self._take(feed, await self._glance(feed))
+
+    async def follow_if_answered(self, feed: Feed[T]) -> T | None:
+        """For what a page can do without. Its part is named, but makes nothing else look old."""
         snapshot = await self._glance(feed)
+        if snapshot.asked_at is None and snapshot.trouble:
+            self._done_without.append(snapshot.trouble)
+            return None
+        return self._take(feed, snapshot)
+
+    def _take(self, feed: Feed[T], snapshot: Snapshot[T]) -> T:
         self._troubles[feed.part] = self._troubles.get(feed.part) or snapshot.trouble
         if snapshot.asked_at is None:
             raise _NothingYet
@@ -94,7 +106,9 @@ class Visit:
     def frame(self, others: Iterable[Trouble]) -> dict[str, Any]:
         """What every template gets. Without the bus, no service can be blamed."""
         read = [trouble for trouble in self._troubles.values() if trouble]
-        banners = {trouble.part: Banner(trouble, False) for trouble in others}
+        banners = {
+            trouble.part: Banner(trouble, False) for trouble in (*others, *self._done_without)
+        }
         banners |= {trouble.part: Banner(trouble, True) for trouble in read}
         if BUS in banners and banners[BUS].trouble.silent:
             banners = {BUS: Banner(banners[BUS].trouble, True)}
