@@ -14,7 +14,7 @@ from wattshed_services.console.hall import Flag, Tone
 from wattshed_services.console.paging import Pager, offset_of
 from wattshed_services.console.visit import ROWS, View, Visit
 
-_ORDER = Field("order", "Order", choices=("newest first", "oldest first"))
+_ORDER = Field("order", "First", choices=("newest", "oldest"))
 _FIELDS = (
     Field("q", "Search", "words or a trace id", key="search"),
     past.SINCE,
@@ -22,7 +22,7 @@ _FIELDS = (
     Field("workload", "Workload"),
     Field("team", "Team"),
     Field("domain", "Domain", "rack:r12"),
-    Field("kind", "Kind", "refused, hold"),
+    Field("kind", "Kind", "refused"),
     Field("who", "Who"),
     _ORDER,
 )
@@ -50,9 +50,9 @@ class Events(NamedTuple):
 
 
 def _query_in(words: past.Words, now: datetime) -> HistoryQuery:
-    since, until = past.period_in(words, now)
+    since, until = past.period_in(words, now, "1d")
     return HistoryQuery(
-        since=since,
+        since=since if "since" in words else None,
         until=until,
         workload=words.get("workload"),
         team=words.get("team"),
@@ -60,7 +60,7 @@ def _query_in(words: past.Words, now: datetime) -> HistoryQuery:
         kinds=tuple(words.get("kind", "").replace(",", " ").split()),
         who=words.get("who"),
         search=words.get("q"),
-        newest_first=past.choice_in(words, _ORDER) == "newest first",
+        newest_first=past.choice_in(words, _ORDER) == "newest",
         after=words.get("after"),
         limit=ROWS,
     )

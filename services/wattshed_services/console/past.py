@@ -5,8 +5,8 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta, tzinfo
-from typing import Any, Generic, NamedTuple, TypeVar
+from datetime import UTC, datetime, timedelta
+from typing import Any, Generic, TypeVar
 
 from wattshed import InvalidRequest, subjects
 from wattshed.messages import HistoryQuery
@@ -25,41 +25,39 @@ Words = Mapping[str, str]
 """The parameters of a page's address."""
 
 PERIODS = {"1h": "Hour", "24h": "Day", "7d": "Week", "30d": "Month", "90d": "90 days"}
-SINCE = Field("since", "Since", "7d or yesterday")
+SINCE = Field("since", "Since", "7d")
 UNTIL = Field("until", "Until", "now")
 
 _KEPT_SECONDS = 1.0
 _REST_FACTOR = 10
-_EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
+_LONGEST_REST_SECONDS = 120.0
+_EARLIEST = datetime(1970, 1, 2, tzinfo=UTC)
 _DAY_AND_CLOCK = re.compile(r"(today|yesterday)?,? ?(?:(\d\d?):(\d\d))?")
 
 
-class Period(NamedTuple):
-    """With no `since` it has no start, and with no `until` it lasts until now."""
-
-    since: datetime | None
-    until: datetime | None
-
-
-def period_in(words: Words, now: datetime, since: str = "") -> Period:
-    """`since` is the default. A duration counts back from now."""
-    zone = zone_of(words.get("zone", ""), words.get("minutes_east", ""))
-    first = _time_in("since", words.get("since") or since, now, zone)
-    last = _time_in("until", words.get("until", ""), now, zone)
-    if first and first >= now:
+def period_in(words: Words, now: datetime, length: str) -> tuple[datetime, datetime | None]:
+    """With no `since`, it has that `length`. Its end is None if it lasts until now."""
+    until = until_in(words, now)
+    if "since" not in words:
+        return time_in({"since": length}, "since", until or now), until
+    if (since := time_in(words, "since", now)) >= now:
         raise InvalidRequest("since: is yet to come; give a past time, or how long ago, as in 7d")
-    if first and last and last <= first:
+    if until and until <= since:
         raise InvalidRequest("until: is not after the start; give a later end, or an earlier start")
-    return Period(first, last if last and last < now else None)
+    return since, until
 
 
-def _time_in(field: str, written: str, now: datetime, zone: tzinfo) -> datetime | None:
+def until_in(words: Words, now: datetime) -> datetime | None:
+    until = time_in(words, "until", now) if "until" in words else now
+    return until if until < now else None
+
+
+def time_in(words: Words, field: str, now: datetime) -> datetime:
+    """A duration counts back from now, and a clock time is the last that has passed."""
+    written, zone = words[field], zone_of(words.get("zone", ""), words.get("minutes_east", ""))
     text = require_unit(field, " ".join(written.lower().split()).removesuffix(" ago"))
-    if not text:
-        return None
     with contextlib.suppress(ValueError, OverflowError):
-        if (found := _read(text, now.astimezone(zone)).astimezone(UTC)) >= _EARLIEST:
-            return found
+        return max(_read(text, now.astimezone(zone)), _EARLIEST).astimezone(UTC)
     raise InvalidRequest(
         f"{field}: cannot read {written[:60]!r}; write how long ago, as in 2h or 7d, "
         f"or a time, as in yesterday, 09:00 or {now - timedelta(days=2):%Y-%m-%d} 22:00"
@@ -88,11 +86,11 @@ class Answer(Generic[T]):
 
 
 class Resting(Generic[T]):
-    """Fetches a report, but no more than a tenth of the time.
+    """Fetches a report, but only about a tenth of the time.
 
     The history service answers one question at a time, so an open tab that asked a long one every
     few seconds would hold up all the others. In between, this checks only that the service is
-    `alive`; a page tells at what time its period ends.
+    `alive`, and a page marks an answer whose rest is long.
     """
 
     def __init__(
@@ -111,7 +109,7 @@ class Resting(Generic[T]):
         began, now = self._clock(), datetime.now(UTC)
         if self._last is None or began >= self._due:
             value = await self._work(now)
-            rest_seconds = _REST_FACTOR * (self._clock() - began)
+            rest_seconds = min(_REST_FACTOR * (self._clock() - began), _LONGEST_REST_SECONDS)
             self._last, self._due = Answer(value, now, rest_seconds), began + rest_seconds
         return self._last
 

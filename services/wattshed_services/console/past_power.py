@@ -3,8 +3,10 @@
 from asyncio import gather
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from wattshed import InvalidRequest, subjects
 from wattshed.messages import HistoryQuery, Listing, PastEvent, PowerQuery
@@ -20,9 +22,17 @@ from wattshed_services.console.visit import ROWS, View, Visit
 _SINCE = "24h"
 _FIELDS = (past.SINCE._replace(hint=_SINCE), past.UNTIL)
 _POINTS = 240
+_SHORTEST, _LONGEST = timedelta(minutes=5), timedelta(days=366)
 _EVENTS = 2 * ROWS
 _AHEAD = 1 / 5
 """Of a period that lasts until now, so much again is drawn of what is to come."""
+
+
+class Question(NamedTuple):
+    """Where no period was chosen, a young history is not squeezed into the end of a day."""
+
+    query: PowerQuery
+    may_begin_later: bool
 
 
 class Ended(NamedTuple):
@@ -41,14 +51,20 @@ class Record(NamedTuple):
     is_whole: bool
 
 
-def _query_in(words: past.Words, now: datetime) -> PowerQuery:
+def _question_in(words: past.Words, now: datetime) -> Question:
     since, until = past.period_in(words, now, _SINCE)
-    if since is None:
-        raise InvalidRequest("since: is needed; write how long ago, as in 24h")
-    return PowerQuery(words.get("name", ""), since, until, _POINTS)
+    if (until or now) - since > _LONGEST:
+        raise InvalidRequest("since: is over a year before the end; chart a year or less at a time")
+    query = PowerQuery(words.get("name", ""), since, until, _POINTS)
+    return Question(query, may_begin_later=not ("since" in words or until))
 
 
-async def _record(cell: Cell, query: PowerQuery) -> Record:
+async def _record(cell: Cell, question: Question) -> Record:
+    query, now = question.query, datetime.now(UTC)
+    power = await cell.ask_patiently(subjects.PAST_POWER, query)
+    if question.may_begin_later and power.points and power.points[0].start > query.since:
+        query = replace(query, since=min(power.points[0].start, now - _SHORTEST))
+        power = await cell.ask_patiently(subjects.PAST_POWER, query)
     # Up to now, as a hold may have outlasted the period.
     turns = HistoryQuery(
         since=query.since,
@@ -57,9 +73,7 @@ async def _record(cell: Cell, query: PowerQuery) -> Record:
         newest_first=True,
         limit=_EVENTS,
     )
-    power = await cell.ask_patiently(subjects.PAST_POWER, query)
     events = await cell.ask_patiently(subjects.HISTORY, turns)
-    now = datetime.now(UTC)
     axis = Axis(query.since, query.until or now + _AHEAD * (now - query.since), now)
     ended = [one for one in ended_in(events.items[::-1]) if (one.start or axis.start) < axis.end]
     return Record(query, Chart(axis, power.points), ended, events.next is None)
@@ -70,15 +84,15 @@ def ended_in(events: Iterable[PastEvent]) -> list[Ended]:
     starts: dict[str, list[datetime]] = defaultdict(list)
     ended = []
     for event in events:
+        begun = starts[event.message.replace(" has started", " has ended")]
         if event.kind.endswith(".started"):
-            starts[event.message.replace(" has started", " has ended")].append(event.time)
+            begun.append(event.time)
         else:
-            begun = starts[event.message.replace(" has started", " has ended")]
             ended.append(Ended(begun.pop(0) if begun else None, event))
     return ended
 
 
-_REPORT = past.Report("past_power.html", _FIELDS, _query_in, _record)
+_REPORT = past.Report("past_power.html", _FIELDS, _question_in, _record)
 
 
 async def page(visit: Visit) -> View:

@@ -23,7 +23,7 @@ from wattshed_services.files.usage_csv import usage_csv
 _SINCE = "7d"
 _BY = Field("by", "By", choices=get_args(UsageKey))
 _LEVEL = Field("level", "Level", choices=("rack", "site", "room", "row", "pdu", "node"))
-_FIELDS = (_BY, _LEVEL, past.SINCE._replace(hint=_SINCE), past.UNTIL)
+_FIELDS = (_BY, _LEVEL, past.SINCE, past.UNTIL)
 
 
 class Sheet(NamedTuple):
@@ -41,10 +41,8 @@ class Sheet(NamedTuple):
 def _query_in(words: past.Words, now: datetime) -> UsageQuery:
     """Later pages and the file give the time `at` of the first page, so all are of one period."""
     if "at" in words:
-        now = past.period_in({"until": words["at"]}, now).until or now
+        now = min(past.time_in(words, "at", now), now)
     since, until = past.period_in(words, now, _SINCE)
-    if since is None:
-        raise InvalidRequest("since: is needed; write how long ago, as in 7d")
     return UsageQuery(
         since=since,
         until=until or now,
