@@ -1,0 +1,55 @@
+import asyncio
+import math
+
+import pytest
+
+from tests.support.browser import CHROMIUM, open_tab
+from tests.support.waiting import eventually
+from wattshed_services.allocator.engine.recording import samples
+from wattshed_services.console import past
+from wattshed_services.history.service import HistoryService
+from wattshed_services.runtime.tasks import stop
+
+
+@pytest.fixture(autouse=True)
+def prompt(monkeypatch, uncached):
+    """Power is sampled every second, and the console keeps no report."""
+    monkeypatch.setattr(samples, "_SECONDS_BY_NODES", ((math.inf, 1),))
+    monkeypatch.setattr(past, "_KEPT_SECONDS", 0)
+    monkeypatch.setattr(past, "_REST_FACTOR", 0)
+
+
+class History:
+    """The history service in this process. Each start builds its index afresh."""
+
+    def __init__(self, connect, client):
+        self._connect, self._client = connect, client
+
+    async def start(self):
+        service = HistoryService(await self._connect())
+        self._running = asyncio.create_task(service.run())
+        await eventually(lambda: self._client.history_page({"limit": 1}))
+
+    async def stop(self):
+        await stop(self._running)
+
+
+@pytest.fixture
+async def history(hall, connect, client):
+    history = History(connect, client)
+    await history.start()
+    yield history
+    await history.stop()
+
+
+@pytest.fixture
+async def tab(web, tmp_path):
+    if not CHROMIUM:
+        pytest.skip("chromium is not on the PATH")
+    async with open_tab(tmp_path / "profile") as tab:
+        tab.home = str(web.base_url).rstrip("/")
+        tab.update = lambda: tab.js("import('/static/live.js').then(live => live.refresh())")
+        yield tab
+    assert not tab.errors
+    # Chromium draws the arrow of a list of suggestions from a data: URL of its own.
+    assert all(url.startswith((f"{tab.home}/", "data:")) for url in tab.requests)

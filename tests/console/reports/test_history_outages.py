@@ -1,0 +1,99 @@
+"""The pages that look back, while the history service is dead, stuck or behind."""
+
+import asyncio
+
+import pytest
+
+from tests.support.console import PAGES, text_of
+from tests.support.waiting import eventually
+from wattshed_services.console import cell, visit
+from wattshed_services.history import service
+from wattshed_services.history.follower import Follower
+
+SILENT = "The history service does not answer."
+LOOKS_OLD = "getComputedStyle(document.querySelector('main')).opacity < 1"
+
+
+async def test_a_dead_service_is_named_and_harms_no_other_page(history, tab, web, client):
+    await client.place({"name": "before", "gpus": 1})
+    await tab.visit(f"{tab.home}/history?since=1h")
+    await tab.until_shown("#events", "before is placed")
+
+    await history.stop()
+    await client.release("before")
+    await tab.visit(f"{tab.home}/history?since=1h")
+    await tab.until_shown("#problem .ages", SILENT)
+    await tab.until_shown("#events", "before is placed")
+    assert await tab.js(LOOKS_OLD)
+
+    await tab.fill("[name=kind]", "released")
+    await tab.until_shown("#waiting", "wattshed serve history")
+    await tab.until_shown("#problem", SILENT)
+    assert not await tab.js("!!document.querySelector('#events')")
+
+    for path, status in [
+        ("/usage", 504),
+        ("/usage.csv", 503),
+        ("/power?name=rack:r1", 504),
+        ("/workload?name=before", 404),
+    ]:
+        response = await web.get(path)
+        assert (response.status_code, SILENT in text_of(response)) == (status, True), path
+    for path in (*PAGES, "/domain?name=rack:r1", "/capacity", "/readyz"):
+        response = await web.get(path)
+        assert (response.status_code, SILENT in response.text) == (200, False), path
+
+    await history.start()
+    await tab.update()
+    await tab.until_shown("#events", "before is released")
+    await tab.until(f"!({LOOKS_OLD}) && !document.querySelector('#problem .banner')")
+
+
+@pytest.fixture
+def stuck(monkeypatch):
+    """Call it, and the history service answers nothing until the event that it gives is set."""
+
+    def stuck():
+        goes_on, catch_up = asyncio.Event(), Follower.catch_up
+
+        async def held(self):
+            await goes_on.wait()
+            return await catch_up(self)
+
+        monkeypatch.setattr(Follower, "catch_up", held)
+        return goes_on
+
+    return stuck
+
+
+async def test_a_stuck_service_is_named_and_its_questions_crowd_out_no_others(
+    history, web, stuck, monkeypatch
+):
+    await web.get("/usage")
+    goes_on = stuck()
+    with monkeypatch.context() as patch:
+        patch.setattr(visit, "_PATIENCE_SECONDS", 0)
+        old = await web.get("/usage")
+        await asyncio.gather(*(web.get(f"/history?q={n}") for n in range(cell._FETCHES_AT_ONCE)))
+    assert f"{SILENT} What you see is out of date." in text_of(old)
+    assert "Total" in text_of(old)
+
+    nodes = await web.get("/nodes?q=n1")
+    assert (nodes.status_code, SILENT in nodes.text) == (200, False)
+
+    goes_on.set()
+
+    async def has_recovered():
+        return SILENT not in (await web.get("/usage")).text
+
+    await eventually(has_recovered)
+
+
+async def test_a_service_that_is_behind_says_so(history, web, monkeypatch):
+    await web.get("/history")
+    monkeypatch.setattr(service, "_FAR_BEHIND", -1)
+
+    text = text_of(await web.get("/history"))
+
+    assert "The history service reports a problem. What you see is out of date." in text
+    assert "messages to go" in text

@@ -1,0 +1,91 @@
+"""Usage, and its file."""
+
+import csv
+import html
+import io
+import re
+
+import pytest
+
+from tests.support.console import MARKUP, text_of
+from tests.support.waiting import eventually
+from wattshed import Reading
+from wattshed_services.telemetry.service import Telemetry
+
+
+def link_in(response, attribute):
+    return html.unescape(re.search(rf'{attribute}[^>]* href="(.*?)"', response.text)[1])
+
+
+def rows_of(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+async def test_the_table_and_the_file_tell_the_same(history, tab, client, start):
+    await (await start(Telemetry)).ready.wait()
+    await client.apply({"teams": {MARKUP: {}, "=1+1": {}}})
+    await client.place({"name": "a", "gpus": 8, "team": MARKUP, "user": "ann", "nodes": ["n1"]})
+    await client.place({"name": "b", "gpus": 1, "team": "=1+1", "nodes": ["n9"]})
+    await client.push(Reading(domain="rack:r1", watts="9kW"))
+
+    async def is_measured():
+        rows = (await client.usage({"since": "2020-01-01T00:00:00Z"})).rows
+        return any(row.team == MARKUP and row.measured_kwh > 0.001 for row in rows)
+
+    await eventually(is_measured)
+    await tab.visit(f"{tab.home}/usage")
+    # In one step, as the page moves on.
+    table, file = await tab.js("""(async () => [
+        [...document.querySelectorAll('#usage tbody tr')].map(
+            row => [...row.cells].map(cell => cell.innerText.split('\\n')[0].trim())),
+        await (await fetch(document.querySelector('#csv').href)).text(),
+    ])()""")
+    rows = rows_of(file)
+    assert [row[0] for row in table] == [MARKUP, "=1+1", "Idle", "Total"]
+    assert [row["team"] for row in rows] == [MARKUP, "'=1+1", "(idle)"]
+    for column, name in enumerate(("gpu_hours", "kwh", "measured_kwh", "planned_kwh"), 1):
+        amounts = [float(row[name]) for row in rows]
+        # A sample that ends between the two may turn a second's planned energy into measured.
+        assert [float(row[column]) for row in table] == pytest.approx(
+            [*amounts, sum(amounts)], abs=0.001 if name == "gpu_hours" else 0.02
+        )
+    assert float(table[0][3]) > 0
+    assert float(table[1][3]) == 0
+    assert await tab.js("document.images.length") == 1  # the logo
+
+    assert not await tab.js("filter.level.checkVisibility()")
+    await tab.js("filter.by.focus()")
+    await tab.press("ArrowDown")
+    await tab.until_shown("#usage tbody", "ann")
+    await tab.press("ArrowDown", "ArrowDown")
+    await tab.until_shown("#usage tbody", "rack:r1")
+    assert await tab.js("filter.level.checkVisibility()")
+
+
+async def test_every_page_has_the_total_of_all_and_the_file_has_every_row(history, web, client):
+    for number in range(60):
+        await client.place({"name": f"w{number}", "gpus": 0.5})
+
+    async def has_all():
+        usage = await client.usage({"since": "2020-01-01T00:00:00Z", "by": "workload"})
+        return len(usage.rows) == 61 and sum(row.gpu_hours for row in usage.rows) > 0.005
+
+    await eventually(has_all)
+    first = await web.get("/usage?by=workload")
+    second = await web.get(link_in(first, 'rel="next"'))
+    file = await web.get(link_in(second, 'id="csv"'))
+
+    names = re.findall(r"/workload\?name=(\w+)", first.text + second.text)
+    rows = rows_of(file.text)
+    assert sorted(names) == sorted(f"w{number}" for number in range(60))
+    assert [row["workload"] for row in rows] == [*names, "(idle)"]
+    assert file.headers["content-disposition"].startswith('attachment; filename="usage-by-workload')
+    for page in (first, second):
+        total = re.search(r"Total of all pages (\S+)", text_of(page))[1]
+        assert float(total) == pytest.approx(sum(float(r["gpu_hours"]) for r in rows), abs=0.001)
+
+    assert "Nothing was used" in text_of(await web.get("/usage?since=3d&until=2d"))
+    for path in ("/usage", "/usage.csv"):
+        response = await web.get(path, params={"by": "rack"})
+        assert response.status_code == 422
+        assert "By: cannot be 'rack'; choose one of team, user," in text_of(response)
