@@ -83,12 +83,14 @@ class Cell:
                 reply.items, reply.next = reply.items + rest.items, rest.next
         return reply
 
-    async def ask_patiently(self, route: Route[Message, Reply], message: Message) -> Reply:
-        """For a report that may take long. Few are under way, so that they crowd out no listing."""
+    async def report(
+        self, route: Route[Message, Reply], message: Message, *, is_quick: bool = False
+    ) -> Reply:
+        """A question that may take long. Few are under way, so that they crowd out no listing."""
         if self._reports.locked():
             raise Unavailable(f"it has {_REPORTS_AT_ONCE} questions yet to answer", "overloaded")
         async with self._reports:
-            return await self._ask_once(route, message, _REPORT_TIMEOUT_SECONDS)
+            return await self._ask_once(route, message, 0 if is_quick else _REPORT_TIMEOUT_SECONDS)
 
     @contextlib.asynccontextmanager
     async def asking(self) -> AsyncIterator[Client]:
@@ -117,7 +119,7 @@ class Cell:
         return Feed(route.receiver, lambda: self.ask(route, message), _KEPT_SECONDS)
 
     async def _ask_once(
-        self, route: Route[Message, Reply], message: Message, seconds: float | None = None
+        self, route: Route[Message, Reply], message: Message, seconds: float = 0
     ) -> Reply:
         bus, began = await self._bus(), time.monotonic()
         try:

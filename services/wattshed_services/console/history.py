@@ -67,7 +67,7 @@ def _query_in(words: past.Words, now: datetime) -> HistoryQuery:
 
 
 async def _events(cell: Cell, query: HistoryQuery) -> Events:
-    found = await cell.ask_patiently(subjects.HISTORY, query)
+    found = await cell.report(subjects.HISTORY, query)
     return Events(query, list(map(_row, found.items)), found.next)
 
 

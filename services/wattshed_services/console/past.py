@@ -142,7 +142,7 @@ class Report(Generic[Question, T]):
         """It is known by the words, as "7d" is another time whenever it is asked."""
         fetch = Resting(
             lambda now: self.ask(cell, self.read(words, now)),
-            lambda: cell.ask(subjects.HISTORY, HistoryQuery(limit=1)),
+            lambda: cell.report(subjects.HISTORY, HistoryQuery(limit=1), is_quick=True),
         )
         key = self.template, frozenset(words.items())
         return cell.shared(key, lambda: Feed(subjects.HISTORY.receiver, fetch, _KEPT_SECONDS))

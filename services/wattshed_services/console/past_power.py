@@ -61,10 +61,10 @@ def _question_in(words: past.Words, now: datetime) -> Question:
 
 async def _record(cell: Cell, question: Question) -> Record:
     query, now = question.query, datetime.now(UTC)
-    power = await cell.ask_patiently(subjects.PAST_POWER, query)
+    power = await cell.report(subjects.PAST_POWER, query)
     if question.may_begin_later and power.points and power.points[0].start > query.since:
         query = replace(query, since=min(power.points[0].start, now - _SHORTEST))
-        power = await cell.ask_patiently(subjects.PAST_POWER, query)
+        power = await cell.report(subjects.PAST_POWER, query)
     # Up to now, as a hold may have outlasted the period.
     turns = HistoryQuery(
         since=query.since,
@@ -73,7 +73,7 @@ async def _record(cell: Cell, question: Question) -> Record:
         newest_first=True,
         limit=_EVENTS,
     )
-    events = await cell.ask_patiently(subjects.HISTORY, turns)
+    events = await cell.report(subjects.HISTORY, turns)
     axis = Axis(query.since, query.until or now + _AHEAD * (now - query.since), now)
     ended = [one for one in ended_in(events.items[::-1]) if (one.start or axis.start) < axis.end]
     return Record(query, Chart(axis, power.points), ended, events.next is None)

@@ -54,7 +54,7 @@ def _query_in(words: past.Words, now: datetime) -> UsageQuery:
 
 
 async def _sheet(cell: Cell, query: UsageQuery) -> Sheet:
-    found = await cell.ask_patiently(subjects.USAGE, query)
+    found = await cell.report(subjects.USAGE, query)
     if not (query.after or found.next):
         return Sheet(query, found, _sum(found.items))
     # The rows of every report add up to the same whole, and sites are the fewest.
@@ -66,7 +66,7 @@ async def _every_row(cell: Cell, query: UsageQuery) -> list[UsageRow]:
     rows: list[UsageRow] = []
     query = replace(query, after=None, limit=limits.PAGE)
     while True:
-        found = await cell.ask_patiently(subjects.USAGE, query)
+        found = await cell.report(subjects.USAGE, query)
         rows += found.items
         if found.next is None:
             return rows

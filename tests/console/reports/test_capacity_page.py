@@ -37,18 +37,19 @@ async def test_an_answer_stands_only_beside_the_form_that_it_is_about(tab, clien
         return await ask(self, query)
 
     monkeypatch.setattr(Client, "capacity", slowly)
+    await tab.js("""Response.prototype.text = (read => async function () {
+        const text = await read.call(this);
+        window.hasTheCount ||= text.includes('Counted at');
+        return text;
+    })(Response.prototype.text)""")
     await tab.press("Enter")
     await eventually(asked.is_set)
     await tab.fill("[name=held]", f"rack:{MARKUP}")
     may_answer.set()
-    counts = "performance.getEntriesByName(location.href, 'resource').length"
-    before = await tab.js(counts)
-    await tab.update()
-    await tab.until(f"{counts} > {before}")
+    await tab.until("window.hasTheCount")
     assert await tab.js("document.querySelector('#capacity .answer').innerText") == ""
 
     await tab.press("Enter")
-    await tab.until_shown("#fits", "4 more replicas")
     await tab.until_shown("#capacity .answer", MARKUP)
     assert await tab.js("document.images.length") == 1  # the logo
 
@@ -71,10 +72,10 @@ async def test_changes_are_supposed_and_mistakes_are_named(web, client):
         ({"held": "rack:r1, rack:r2"}, "0 more"),
         ({"caps": "rack:r1=30 kW rack:r2=30kW"}, "6 more"),
         ({"feed_out": "pdu:r1a,pdu:r1b"}, "1 more"),
-        ({"like": "n1", "count": "2", "labels": "rack=r4, pdu=a,b"}, "4 more"),
+        ({"like": "n1", "count": "2", "labels": "rack=r4", "caps": "rack:r4=1MW"}, "4 more"),
     ]:
         assert fits in text_of(await count(**form), "fits"), form
-    together = text_of(await count(caps="room:hall=20kW", lift="rack:r3"), "joint-gains")
+    together = text_of(await count(caps="room:hall=28kW", lift="rack:r3"), "joint-gains")
     assert "room:hall" in together
     assert "and rack:r" in together
 

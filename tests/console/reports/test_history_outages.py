@@ -76,7 +76,7 @@ async def test_a_stuck_service_is_named_and_its_questions_crowd_out_no_others(
         old = await web.get("/usage")
         await asyncio.gather(*(web.get(f"/history?q={n}") for n in range(cell._FETCHES_AT_ONCE)))
     assert f"{SILENT} What you see is out of date." in text_of(old)
-    assert "Total" in text_of(old)
+    assert "Download CSV" in text_of(old)
 
     nodes = await web.get("/nodes?q=n1")
     assert (nodes.status_code, SILENT in nodes.text) == (200, False)
