@@ -2,7 +2,7 @@
 
 import re
 
-from wattshed import Hold, InvalidRequest
+from wattshed import Hold, InvalidRequest, subjects
 from wattshed._input.strict import convert
 from wattshed.messages._base import checked
 from wattshed.messages.capacity import AddedNodes, CapacityQuery
@@ -42,8 +42,7 @@ async def page(visit: Visit) -> View:
 
 async def answer(cell: Cell, form: Form) -> View:
     query = _query_in(form)
-    async with cell.asking() as client:
-        report = await client.capacity(query)
+    report = await cell.report(subjects.CAPACITY, query)
     return View("answers/capacity.html", {"report": report, "wanted": query.workload.replicas})
 
 

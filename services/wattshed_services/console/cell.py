@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
 from typing import Any, TypeVar
 
@@ -53,7 +53,8 @@ class Cell:
         self._connecting: asyncio.Task[Bus] | None = None
         self._feeds: OrderedDict[Hashable, Feed[Any]] = OrderedDict()
         self._requests = asyncio.Semaphore(_REQUESTS_AT_ONCE)
-        self._reports = asyncio.Semaphore(_REPORTS_AT_ONCE)
+        self._reports: Counter[str] = Counter()
+        """Those under way, by service."""
         self.pulses: dict[str, Feed[Any]] = {
             BUS: Feed(BUS, self._ping, kept_seconds=0),
             "allocator": self._new_feed(subjects.RECENT, Listing(limit=1)),
@@ -87,10 +88,13 @@ class Cell:
         self, route: Route[Message, Reply], message: Message, *, is_quick: bool = False
     ) -> Reply:
         """A question that may take long. Few are under way, so that they crowd out no listing."""
-        if self._reports.locked():
+        if self._reports[route.receiver] >= _REPORTS_AT_ONCE:
             raise Unavailable(f"it has {_REPORTS_AT_ONCE} questions yet to answer", "overloaded")
-        async with self._reports:
+        self._reports[route.receiver] += 1
+        try:
             return await self._ask_once(route, message, 0 if is_quick else _REPORT_TIMEOUT_SECONDS)
+        finally:
+            self._reports[route.receiver] -= 1
 
     @contextlib.asynccontextmanager
     async def asking(self) -> AsyncIterator[Client]:

@@ -4,7 +4,8 @@ import asyncio
 
 from tests.support.console import MARKUP, text_of
 from tests.support.waiting import eventually
-from wattshed import Client, Hold
+from wattshed import Hold
+from wattshed_services.console.cell import Cell
 
 
 async def test_an_answer_stands_only_beside_the_form_that_it_is_about(tab, client, monkeypatch):
@@ -29,14 +30,14 @@ async def test_an_answer_stands_only_beside_the_form_that_it_is_about(tab, clien
     await tab.fill("[name=caps]", "rack:r2=15445W")
     assert await tab.js("document.querySelector('#capacity .answer').innerText") == ""
 
-    asked, may_answer, ask = asyncio.Event(), asyncio.Event(), Client.capacity
+    asked, may_answer, ask = asyncio.Event(), asyncio.Event(), Cell.report
 
-    async def slowly(self, query):
+    async def slowly(*question):
         asked.set()
         await may_answer.wait()
-        return await ask(self, query)
+        return await ask(*question)
 
-    monkeypatch.setattr(Client, "capacity", slowly)
+    monkeypatch.setattr(Cell, "report", slowly)
     await tab.js("""Response.prototype.text = (read => async function () {
         const text = await read.call(this);
         window.hasTheCount ||= text.includes('Counted at');

@@ -81,6 +81,8 @@ async def test_a_stuck_service_is_named_and_its_questions_crowd_out_no_others(
     nodes = await web.get("/nodes?q=n1")
     assert (nodes.status_code, SILENT in nodes.text) == (200, False)
 
+    assert (await web.post("/capacity", data={"gpus": "8"})).status_code == 200
+
     goes_on.set()
 
     async def has_recovered():

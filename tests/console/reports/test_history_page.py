@@ -87,7 +87,7 @@ async def test_each_filter_narrows_the_events(history, web, client):
         assert messages_of(await web.get("/history", params=query)) == expected, query
 
     for query, error in [
-        ({"kind": "plced"}, "Kind: no kind of event is named 'plced'; use one of workload,"),
+        ({"kind": "plced"}, "Kind: no kind of event is named 'plced'; did you mean 'placed'?"),
         ({"domain": "r1"}, "Domain: 'r1' is no domain; write level:name"),
         ({"q": "a\0"}, "Search: 'a\\x00' has a control character; remove it"),
         ({"since": "last week"}, "Since: cannot read 'last week'; write how long ago"),

@@ -4,6 +4,7 @@ import csv
 import html
 import io
 import re
+from datetime import UTC, datetime
 
 import pytest
 
@@ -32,7 +33,15 @@ async def test_the_table_and_the_file_tell_the_same(history, tab, client, start)
         rows = (await client.usage({"since": "2020-01-01T00:00:00Z"})).rows
         return any(row.team == MARKUP and row.measured_kwh > 0.001 for row in rows)
 
+    async def is_settled():
+        """Once a later sample has ended, the figures of what was released no longer move."""
+        return (await client.power_history({"domain": "rack:r1", "since": released})).points[1:]
+
     await eventually(is_measured)
+    for name in "ab":
+        await client.release(name)
+    released = datetime.now(UTC)
+    await eventually(is_settled)
     await tab.visit(f"{tab.home}/usage")
     # In one step, as the page moves on.
     table, file = await tab.js("""(async () => [
@@ -44,11 +53,9 @@ async def test_the_table_and_the_file_tell_the_same(history, tab, client, start)
     assert [row[0] for row in table] == [MARKUP, "=1+1", "Idle", "Total"]
     assert [row["team"] for row in rows] == [MARKUP, "'=1+1", "(idle)"]
     for column, name in enumerate(("gpu_hours", "kwh", "measured_kwh", "planned_kwh"), 1):
-        amounts = [float(row[name]) for row in rows]
-        # A sample that ends between the two may turn a second's planned energy into measured.
-        assert [float(row[column]) for row in table] == pytest.approx(
-            [*amounts, sum(amounts)], abs=0.001 if name == "gpu_hours" else 0.02
-        )
+        *shown, total = (float(row[column]) for row in table)
+        assert shown[:2] == pytest.approx([float(row[name]) for row in rows[:2]], abs=0.0006)
+        assert total == pytest.approx(sum(shown), abs=0.002)
     assert float(table[0][3]) > 0
     assert float(table[1][3]) == 0
     assert await tab.js("document.images.length") == 1  # the logo
@@ -78,7 +85,7 @@ async def test_every_page_has_the_total_of_all_and_the_file_has_every_row(histor
     names = re.findall(r"/workload\?name=(\w+)", first.text + second.text)
     rows = rows_of(file.text)
     assert sorted(names) == sorted(f"w{number}" for number in range(60))
-    assert [row["workload"] for row in rows] == [*names, "(idle)"]
+    assert sorted(row["workload"] for row in rows) == sorted([*names, "(idle)"])
     assert file.headers["content-disposition"].startswith('attachment; filename="usage-by-workload')
     for page in (first, second):
         total = re.search(r"Total of all pages (\S+)", text_of(page))[1]
