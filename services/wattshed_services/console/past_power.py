@@ -104,5 +104,5 @@ async def page(visit: Visit) -> View:
     view, found = await gather(
         _REPORT.view(visit, name=name, since=_SINCE), visit.follow_if_answered(schedule)
     )
-    view.values["scheduled"] = found and Pager(found, ROWS, "holds")
-    return view
+    scheduled = Pager(found, ROWS, "holds") if found else None
+    return View(view.template, view.values | {"scheduled": scheduled}, view.status)

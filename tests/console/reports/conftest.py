@@ -19,6 +19,12 @@ def prompt(monkeypatch, uncached):
     monkeypatch.setattr(past, "_REST_FACTOR", 0)
 
 
+@pytest.fixture
+async def hall(hall, client):
+    """The client retries until the allocator has heard from its nodes, which a form does not."""
+    await client.capacity({"workload": {"name": "w", "gpus": 8}})
+
+
 class History:
     """The history service in this process. Each start builds its index afresh."""
 

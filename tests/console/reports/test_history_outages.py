@@ -19,6 +19,9 @@ async def test_a_dead_service_is_named_and_harms_no_other_page(history, tab, web
     await tab.visit(f"{tab.home}/history?since=1h")
     await tab.until_shown("#events", "before is placed")
 
+    # A question that is under way as the service ends would wait out the tests' long timeout.
+    await tab.visit(f"{tab.home}/healthz")
+    await web.get("/history?since=1h")
     await history.stop()
     await client.release("before")
     await tab.visit(f"{tab.home}/history?since=1h")
@@ -31,14 +34,10 @@ async def test_a_dead_service_is_named_and_harms_no_other_page(history, tab, web
     await tab.until_shown("#problem", SILENT)
     assert not await tab.js("!!document.querySelector('#events')")
 
-    for path, status in [
-        ("/usage", 504),
-        ("/usage.csv", 503),
-        ("/power?name=rack:r1", 504),
-        ("/workload?name=before", 404),
-    ]:
-        response = await web.get(path)
-        assert (response.status_code, SILENT in text_of(response)) == (status, True), path
+    paths = "/usage", "/usage.csv", "/power?name=rack:r1", "/workload?name=before"
+    responses = await asyncio.gather(*map(web.get, paths))
+    assert [response.status_code for response in responses] == [504, 503, 504, 404]
+    assert all(SILENT in response.text for response in responses)
     for path in (*PAGES, "/domain?name=rack:r1", "/capacity", "/readyz"):
         response = await web.get(path)
         assert (response.status_code, SILENT in response.text) == (200, False), path
@@ -71,12 +70,15 @@ async def test_a_stuck_service_is_named_and_its_questions_crowd_out_no_others(
 ):
     await web.get("/usage")
     goes_on = stuck()
+
+    async def looks_old():
+        text = text_of(await web.get("/usage"))
+        return f"{SILENT} What you see is out of date." in text and "Download CSV" in text
+
     with monkeypatch.context() as patch:
         patch.setattr(visit, "_PATIENCE_SECONDS", 0)
-        old = await web.get("/usage")
+        await eventually(looks_old)
         await asyncio.gather(*(web.get(f"/history?q={n}") for n in range(cell._FETCHES_AT_ONCE)))
-    assert f"{SILENT} What you see is out of date." in text_of(old)
-    assert "Download CSV" in text_of(old)
 
     nodes = await web.get("/nodes?q=n1")
     assert (nodes.status_code, SILENT in nodes.text) == (200, False)

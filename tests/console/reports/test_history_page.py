@@ -45,7 +45,9 @@ async def test_an_operator_finds_who_released_a_workload(history, tab, client, n
     await tab.until_shown("#events dl", "workload.place gpus 2 selector rack=r1")
     await tab.until_shown("#events dl", placed.trace_id)
 
-    await client.place({"name": MARKUP, "gpus": 1})
+    again = await client.place({"name": MARKUP, "gpus": 1})
+    await until_kept(client, search=again.trace_id)
+    await tab.update()
     await tab.until("document.querySelectorAll('#events details').length === 2")
     opened = await tab.js("[...document.querySelectorAll('#events details')].map(d => d.open)")
     assert opened == [False, True]
