@@ -102,6 +102,12 @@ async def test_each_filter_narrows_the_events(history, web, client):
         assert response.status_code == 422
         assert error in text_of(response, "error")
 
+    await client.set_caps({"rack:r1": "20kW"})
+    await client.set_caps({"rack:r1": "21kW"})
+    await client.place({"name": "last", "cpus": 1})
+    await until_kept(client, workload="last")
+    changes = text_of(await web.get("/history?kind=facility&domain=rack:r1"))
+    assert re.search(r"changed budget rack:r1 : cap_watts 20\S* .*→ cap_watts 21", changes)
     assert (await web.get("/workload?name=never")).status_code == 404
 
 
