@@ -3,7 +3,6 @@ import math
 
 import pytest
 
-from tests.support.browser import CHROMIUM, open_tab
 from tests.support.waiting import eventually
 from wattshed_services.allocator.engine.recording import samples
 from wattshed_services.console import past
@@ -46,16 +45,3 @@ async def history(hall, connect, client):
     await history.start()
     yield history
     await history.stop()
-
-
-@pytest.fixture
-async def tab(web, tmp_path):
-    if not CHROMIUM:
-        pytest.skip("chromium is not on the PATH")
-    async with open_tab(tmp_path / "profile") as tab:
-        tab.home = str(web.base_url).rstrip("/")
-        tab.update = lambda: tab.js("import('/static/live.js').then(live => live.refresh())")
-        yield tab
-    assert not tab.errors
-    # Chromium draws the arrow of a list of suggestions from a data: URL of its own.
-    assert all(url.startswith((f"{tab.home}/", "data:")) for url in tab.requests)

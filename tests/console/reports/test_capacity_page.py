@@ -2,13 +2,15 @@
 
 import asyncio
 
-from tests.support.console import MARKUP, text_of
+from tests.support.console import MARKUP, text_of, update
 from tests.support.waiting import eventually
 from wattshed import Hold
 from wattshed_services.console.cell import Cell
 
 
-async def test_an_answer_stands_only_beside_the_form_that_it_is_about(tab, client, monkeypatch):
+async def test_an_answer_stands_only_beside_the_form_that_it_is_about(
+    hall, tab, client, monkeypatch
+):
     await client.set_caps({"rack:r1": "14kW", "rack:r3": "14.5kW"})
     await tab.visit(f"{tab.home}/capacity")
     await tab.fill("[name=gpus]", "8")
@@ -22,7 +24,7 @@ async def test_an_answer_stands_only_beside_the_form_that_it_is_about(tab, clien
         "rack:r3 945 W 1 14,500 W 15,445 W",
         "rack:r1 1,445 W 1 14,000 W 15,445 W",
     ]
-    await tab.update()
+    await update(tab)
     await tab.until_shown("#fits", "3 more replicas")
     assert await client.workloads() == []
 

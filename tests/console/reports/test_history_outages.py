@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.support.console import PAGES, text_of
+from tests.support.console import PAGES, text_of, update
 from tests.support.waiting import eventually
 from wattshed_services.console import cell, visit
 from wattshed_services.history import service
@@ -14,7 +14,8 @@ SILENT = "The history service does not answer."
 LOOKS_OLD = "getComputedStyle(document.querySelector('main')).opacity < 1"
 
 
-async def test_a_dead_service_is_named_and_harms_no_other_page(history, tab, web, client):
+async def test_a_dead_service_is_named_and_harms_no_other_page(history, tab, client):
+    web = tab.web
     await client.place({"name": "before", "gpus": 1})
     await tab.visit(f"{tab.home}/history?since=1h")
     await tab.until_shown("#events", "before is placed")
@@ -43,7 +44,7 @@ async def test_a_dead_service_is_named_and_harms_no_other_page(history, tab, web
         assert (response.status_code, SILENT in response.text) == (200, False), path
 
     await history.start()
-    await tab.update()
+    await update(tab)
     await tab.until_shown("#events", "before is released")
     await tab.until(f"!({LOOKS_OLD}) && !document.querySelector('#problem .banner')")
 

@@ -5,7 +5,7 @@ import re
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlencode
 
-from tests.support.console import MARKUP, text_of
+from tests.support.console import MARKUP, text_of, update
 from tests.support.waiting import eventually
 from wattshed import Client, Hold
 
@@ -31,7 +31,7 @@ async def test_an_operator_finds_who_released_a_workload(history, tab, client, n
     async with Client(nats_server.url, timeout=30, who=MARKUP) as someone:
         await someone.release(MARKUP)
     await until_kept(client, kinds=["released"])
-    await tab.update()
+    await update(tab)
     await tab.until_shown("#heading .flag", "released")
     await tab.until_shown("#was", placed.replicas[0].shards[0].node)
     await tab.until_shown("#events .who", MARKUP)
@@ -47,7 +47,7 @@ async def test_an_operator_finds_who_released_a_workload(history, tab, client, n
 
     again = await client.place({"name": MARKUP, "gpus": 1})
     await until_kept(client, search=again.trace_id)
-    await tab.update()
+    await update(tab)
     await tab.until("document.querySelectorAll('#events details').length === 2")
     opened = await tab.js("[...document.querySelectorAll('#events details')].map(d => d.open)")
     assert opened == [False, True]

@@ -26,7 +26,7 @@ def chart_of(*points):
     return Chart(Axis(at(0), at(100), at(100)), made)
 
 
-async def test_the_chart_shows_how_near_a_rack_came_and_why(history, tab, web, client, start):
+async def test_the_chart_shows_how_near_a_rack_came_and_why(history, tab, client, start):
     await (await start(Telemetry)).ready.wait()
     await client.hold(Hold("rack:r1", MARKUP))
     await client.hold(Hold("room:hall", "painting", start=datetime.now(UTC) + timedelta(days=2)))
@@ -71,11 +71,11 @@ async def test_the_chart_shows_how_near_a_rack_came_and_why(history, tab, web, c
     await tab.until_shown(".question [aria-current]", "Week")
     await tab.until_shown("#nearest", "3.0 kW over the limit")
 
-    earlier = text_of(await web.get("/power?name=rack:r1&since=3d&until=2d"))
+    earlier = text_of(await tab.web.get("/power?name=rack:r1&since=3d&until=2d"))
     assert "No power is recorded" in earlier
     assert "grid" not in earlier
     for query, error in [("name=r1", "'r1' is no domain"), ("name=rack:r1&since=999d", "a year")]:
-        response = await web.get(f"/power?{query}")
+        response = await tab.web.get(f"/power?{query}")
         assert response.status_code == 422
         assert error in text_of(response)
 
