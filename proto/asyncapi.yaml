@@ -3161,8 +3161,11 @@ components:
       additionalProperties: false
     WorkloadListing:
       title: WorkloadListing
-      description: A paused cell lists only `while_paused`, so that no controller acts on what may be
+      description: 'A paused cell lists only `while_paused`, so that no controller acts on what may be
         old.
+
+
+        A search gives `partial` decisions, each with only its first replicas and their first shards.'
       type: object
       properties:
         after:
@@ -3181,11 +3184,26 @@ components:
         while_paused:
           type: boolean
           default: false
+        terms:
+          type: array
+          items:
+            type: string
+          default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
       required: []
       additionalProperties: false
     DecisionPage:
       title: DecisionPage
-      description: '`next` is null on the last page.'
+      description: '`next` is null on the last page.
+
+
+        A search matched `total` of the `known` items, and these are from `offset` on. Past the end, it
+
+        gives the last page. `counts` are sums over all that are known.'
       type: object
       properties:
         items:
@@ -3202,11 +3220,40 @@ components:
           items:
             type: string
           default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        total:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        known:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        counts:
+          anyOf:
+          - type: object
+            additionalProperties:
+              type: number
+          - type: 'null'
+          default: null
       required:
       - items
     Listing:
       title: Listing
-      description: 'Asks for one page: the first, or the one `after` the last page''s `next`.'
+      description: 'Asks for one page: the first, or the one `after` the last page''s `next`.
+
+
+        With an `offset` it is a search, for a display: `limit` of the items that match all `terms`,
+
+        from that position in the order that people read. Its `next` is set only where those items do
+
+        not fit one message.'
       type: object
       properties:
         after:
@@ -3217,11 +3264,26 @@ components:
         limit:
           type: integer
           default: 1000
+        terms:
+          type: array
+          items:
+            type: string
+          default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
       required: []
       additionalProperties: false
     EventPage:
       title: EventPage
-      description: '`next` is null on the last page.'
+      description: '`next` is null on the last page.
+
+
+        A search matched `total` of the `known` items, and these are from `offset` on. Past the end, it
+
+        gives the last page. `counts` are sums over all that are known.'
       type: object
       properties:
         items:
@@ -3238,6 +3300,28 @@ components:
           items:
             type: string
           default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        total:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        known:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        counts:
+          anyOf:
+          - type: object
+            additionalProperties:
+              type: number
+          - type: 'null'
+          default: null
       required:
       - items
     Event:
@@ -3328,11 +3412,26 @@ components:
           - type: string
           - type: 'null'
           default: null
+        terms:
+          type: array
+          items:
+            type: string
+          default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
       required: []
       additionalProperties: false
     TeamStatusPage:
       title: TeamStatusPage
-      description: '`next` is null on the last page.'
+      description: '`next` is null on the last page.
+
+
+        A search matched `total` of the `known` items, and these are from `offset` on. Past the end, it
+
+        gives the last page. `counts` are sums over all that are known.'
       type: object
       properties:
         items:
@@ -3349,6 +3448,28 @@ components:
           items:
             type: string
           default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        total:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        known:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        counts:
+          anyOf:
+          - type: object
+            additionalProperties:
+              type: number
+          - type: 'null'
+          default: null
       required:
       - items
     TeamStatus:
@@ -3653,11 +3774,26 @@ components:
           - type: string
           - type: 'null'
           default: null
+        terms:
+          type: array
+          items:
+            type: string
+          default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
       required: []
       additionalProperties: false
     NodeStatusPage:
       title: NodeStatusPage
-      description: '`next` is null on the last page.'
+      description: '`next` is null on the last page.
+
+
+        A search matched `total` of the `known` items, and these are from `offset` on. Past the end, it
+
+        gives the last page. `counts` are sums over all that are known.'
       type: object
       properties:
         items:
@@ -3674,6 +3810,28 @@ components:
           items:
             type: string
           default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        total:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        known:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        counts:
+          anyOf:
+          - type: object
+            additionalProperties:
+              type: number
+          - type: 'null'
+          default: null
       required:
       - items
     NodeStatus:
@@ -3681,7 +3839,9 @@ components:
       description: '`unheard`: known from the ledger, but not heard from since the allocator started.
 
 
-        `labels` are those in force, and `held_by` the node''s domains with a hold in force.'
+        `labels` are those in force, `held_by` the node''s domains with a hold in force, and
+
+        `holds_ahead` those with one to come. `drain` has its moves only in a listing of that one node.'
       type: object
       properties:
         name:
@@ -3731,6 +3891,21 @@ components:
           items:
             type: string
           default: []
+        holds_ahead:
+          type: array
+          items:
+            type: string
+          default: []
+        closed_by:
+          anyOf:
+          - $ref: '#/components/schemas/Closure'
+          - type: 'null'
+          default: null
+        drain:
+          anyOf:
+          - $ref: '#/components/schemas/Drain'
+          - type: 'null'
+          default: null
       required:
       - name
       - state
@@ -3747,8 +3922,10 @@ components:
       - excess_watts
     CardStatus:
       title: CardStatus
-      description: '`shares` and `free` are decimal strings.
+      description: '`shares`, `free` and `used` are decimal strings, as is the share of each of its `tenants`.
 
+
+        `used` is what its agent says is taken outside Wattshed.
 
         A controlled card has the highest `limit_watts` that may be in force, the domain whose cap it
 
@@ -3799,12 +3976,104 @@ components:
         busy_watts:
           type: number
           default: 0
+        name:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        used:
+          type: string
+          default: '0'
+        tenants:
+          type: object
+          additionalProperties:
+            type: string
+          default: {}
+        memory_bytes:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        full_limit_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
       required:
       - id
       - agent
       - model
       - shares
       - free
+    Closure:
+      title: Closure
+      description: 'Why nodes take nothing: `held`, `power_cap`, `stale_reading` or `node_lost`, and where.'
+      type: object
+      properties:
+        reason:
+          type: string
+        domain:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+      required:
+      - reason
+    Drain:
+      title: Drain
+      description: '`remaining` replicas are in the domain; `moves` shows the first of them, blocked first.
+
+
+        So many are `stranded`: they stop under `break_first`, and have no room elsewhere.'
+      type: object
+      properties:
+        state:
+          enum:
+          - blocked
+          - drained
+          - draining
+        remaining:
+          type: integer
+        moves:
+          type: array
+          items:
+            $ref: '#/components/schemas/Move'
+          default: []
+        stranded:
+          type: integer
+          default: 0
+      required:
+      - state
+      - remaining
+    Move:
+      title: Move
+      description: A replica that is to leave. It is `waiting` while others of its workload move.
+      type: object
+      properties:
+        workload:
+          type: string
+        replica:
+          type: string
+        state:
+          enum:
+          - blocked
+          - replacing
+          - stopping
+          - waiting
+        to:
+          type: array
+          items:
+            type: string
+          default: []
+        rejections:
+          type: array
+          items:
+            $ref: '#/components/schemas/Rejection'
+          default: []
+      required:
+      - workload
+      - replica
+      - state
     NodeRef:
       title: NodeRef
       description: '`force` frees what is placed on the node, which is otherwise an error.'
@@ -3970,7 +4239,12 @@ components:
       - counted
     MeterStatusPage:
       title: MeterStatusPage
-      description: '`next` is null on the last page.'
+      description: '`next` is null on the last page.
+
+
+        A search matched `total` of the `known` items, and these are from `offset` on. Past the end, it
+
+        gives the last page. `counts` are sums over all that are known.'
       type: object
       properties:
         items:
@@ -3987,6 +4261,28 @@ components:
           items:
             type: string
           default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        total:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        known:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        counts:
+          anyOf:
+          - type: object
+            additionalProperties:
+              type: number
+          - type: 'null'
+          default: null
       required:
       - items
     MeterStatus:
@@ -4730,55 +5026,6 @@ components:
       - domain
       - nodes
       - replicas
-    Drain:
-      title: Drain
-      description: '`remaining` replicas are in the domain; `moves` shows the first of them, blocked first.'
-      type: object
-      properties:
-        state:
-          enum:
-          - blocked
-          - drained
-          - draining
-        remaining:
-          type: integer
-        moves:
-          type: array
-          items:
-            $ref: '#/components/schemas/Move'
-          default: []
-      required:
-      - state
-      - remaining
-    Move:
-      title: Move
-      description: A replica that is to leave. It is `waiting` while others of its workload move.
-      type: object
-      properties:
-        workload:
-          type: string
-        replica:
-          type: string
-        state:
-          enum:
-          - blocked
-          - replacing
-          - stopping
-          - waiting
-        to:
-          type: array
-          items:
-            type: string
-          default: []
-        rejections:
-          type: array
-          items:
-            $ref: '#/components/schemas/Rejection'
-          default: []
-      required:
-      - workload
-      - replica
-      - state
     FeedLoad:
       title: FeedLoad
       description: What a PDU would carry while another feed is out, at the least that cards can be set
@@ -5066,7 +5313,12 @@ components:
       - cap_watts
     DomainStatusPage:
       title: DomainStatusPage
-      description: '`next` is null on the last page.'
+      description: '`next` is null on the last page.
+
+
+        A search matched `total` of the `known` items, and these are from `offset` on. Past the end, it
+
+        gives the last page. `counts` are sums over all that are known.'
       type: object
       properties:
         items:
@@ -5083,6 +5335,28 @@ components:
           items:
             type: string
           default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        total:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        known:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        counts:
+          anyOf:
+          - type: object
+            additionalProperties:
+              type: number
+          - type: 'null'
+          default: null
       required:
       - items
     DomainStatus:
@@ -5097,7 +5371,13 @@ components:
 
         Controlled cards are planned at their floors, and their limits allow `steered_watts` more.
 
-        `cap_watts` is the lowest cap that is being met, and `over_watts` what is still over its limit.'
+        `cap_watts` is the lowest cap that is being met, and `over_watts` what is still over its limit.
+
+
+        `closed_nodes` of its nodes take nothing now, and `closed_by` has the first few causes. Where
+        a
+
+        cap above all its nodes leaves less than its own, it is `bound_by` that domain to `bound_watts`.'
       type: object
       properties:
         domain:
@@ -5177,6 +5457,24 @@ components:
         over_watts:
           type: number
           default: 0
+        closed_nodes:
+          type: integer
+          default: 0
+        closed_by:
+          type: array
+          items:
+            $ref: '#/components/schemas/Closure'
+          default: []
+        bound_by:
+          anyOf:
+          - type: string
+          - type: 'null'
+          default: null
+        bound_watts:
+          anyOf:
+          - type: number
+          - type: 'null'
+          default: null
       required:
       - domain
       - counted_watts
@@ -5252,11 +5550,26 @@ components:
         newest_first:
           type: boolean
           default: false
+        terms:
+          type: array
+          items:
+            type: string
+          default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
       required: []
       additionalProperties: false
     PastEventPage:
       title: PastEventPage
-      description: '`next` is null on the last page.'
+      description: '`next` is null on the last page.
+
+
+        A search matched `total` of the `known` items, and these are from `offset` on. Past the end, it
+
+        gives the last page. `counts` are sums over all that are known.'
       type: object
       properties:
         items:
@@ -5273,6 +5586,28 @@ components:
           items:
             type: string
           default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        total:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        known:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        counts:
+          anyOf:
+          - type: object
+            additionalProperties:
+              type: number
+          - type: 'null'
+          default: null
       required:
       - items
     PastEvent:
@@ -5362,6 +5697,16 @@ components:
         limit:
           type: integer
           default: 1000
+        terms:
+          type: array
+          items:
+            type: string
+          default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
         since:
           type: string
         until:
@@ -5390,7 +5735,12 @@ components:
       additionalProperties: false
     UsageRowPage:
       title: UsageRowPage
-      description: '`next` is null on the last page.'
+      description: '`next` is null on the last page.
+
+
+        A search matched `total` of the `known` items, and these are from `offset` on. Past the end, it
+
+        gives the last page. `counts` are sums over all that are known.'
       type: object
       properties:
         items:
@@ -5407,6 +5757,28 @@ components:
           items:
             type: string
           default: []
+        offset:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        total:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        known:
+          anyOf:
+          - type: integer
+          - type: 'null'
+          default: null
+        counts:
+          anyOf:
+          - type: object
+            additionalProperties:
+              type: number
+          - type: 'null'
+          default: null
       required:
       - items
     UsageRow:
