@@ -85,8 +85,7 @@ async def _fill(cell: Cell) -> None:
 
     def job(number: int) -> tuple[str, bytes]:
         size = {"gpus": 1} if number < NODES * CARDS else {"gpus": 8, "shards": 2, "queue": True}
-        # Neighbours end together, so that the first in line has a reservation that is soon found.
-        rules = {"team": f"t{number % TEAMS}", "time_limit": f"{2 + number // 10_000}h"}
+        rules = {"team": f"t{number % TEAMS}", "time_limit": f"{2 + number % 7}h"}
         return subject(subjects.PLACE), encode(Workload(f"job-{number}", **size, **rules))
 
     async with Client(cell.server.url, timeout=120) as client:

@@ -6,7 +6,7 @@ from tests.support.engine import START, Cell, caps, node, nodes_of
 from wattshed import InvalidRequest, Unavailable, subjects
 from wattshed import messages as m
 from wattshed_services.allocator.engine.io import Surroundings
-from wattshed_services.allocator.engine.queueing import line
+from wattshed_services.allocator.engine.queueing import line, reservations
 
 
 def hall(nodes=2, busy=None, **facility):
@@ -110,6 +110,21 @@ def test_with_no_time_limits_only_the_nearest_nodes_are_reserved_and_only_after_
     assert cell.explain("big").waiting.reserved
     assert not cell.fits(gpus=4)
     assert nodes_of(cell.place("small", gpus=2)) == ["n2"]
+
+
+def test_past_the_endings_that_are_searched_the_nearest_nodes_are_reserved(monkeypatch):
+    monkeypatch.setattr(reservations, "_MOST_ENDINGS", 2)
+    monkeypatch.setattr(reservations, "_ENDINGS_FOR_A_SHARD", 1)
+    cell = hall(2, reserve_after=60)
+    for number, name in enumerate(("n0", "n1") * 2):
+        cell.place(f"w{number}", gpus=1, selector={"node": name}, time_limit=f"{number + 1}h")
+    assert queue(cell, "soon").waiting.reserved  # n0 is empty after the third ending
+    cell.release("soon")
+
+    cell.place("brief", cpus=1, time_limit="10m")
+    assert not queue(cell, "late").waiting.reserved
+    cell.wait(60)
+    assert cell.explain("late").waiting.reserved
 
 
 def test_what_never_fits_says_so_and_starts_once_the_hall_has_grown():

@@ -1,7 +1,7 @@
 """Finds when and where the first in line that does not fit will have its cards and its watts."""
 
 from collections.abc import Callable, Iterator, Set
-from itertools import pairwise, takewhile
+from itertools import islice, pairwise, takewhile
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from wattshed_services.allocator.engine.state import State
 _CALENDAR_TURNS = 64
 _JUST_AFTER_SECONDS = 1e-3
 _MOST_WORK_TO_SPARE = 2_000
+_MOST_ENDINGS, _ENDINGS_FOR_A_SHARD = 4_000, 32
+"""Requests wait for the search, and each ending that it looks past costs an eviction."""
 
 
 class Reserver:
@@ -73,7 +75,9 @@ class Reserver:
         return min(filter(None, claims), key=self._work_left, default=None)
 
     def _ending(self, before: float) -> Iterator[Tenant]:
-        every = self._tenants.by_end(self._now, self._claimed)
+        size = self._entry.size
+        most = _MOST_ENDINGS + _ENDINGS_FOR_A_SHARD * size.replicas * size.template.shards
+        every = islice(self._tenants.by_end(self._now, self._claimed), most)
         return takewhile(lambda tenant: tenant.ends < before, every)
 
     def _turns(self) -> list[float]:
