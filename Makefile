@@ -16,7 +16,7 @@ demo: setup
 	@$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest -n 2 -m 'not cluster and not kubernetes and not slurm'
+	$(BIN)/pytest -n 3 --dist worksteal -m 'not cluster and not kubernetes and not slurm'
 
 # The tests that kill, cut off and fill NATS servers, on the system's server and on a current one.
 # NATS_SERVER names that one; by default it is Debian 13's.

@@ -52,8 +52,12 @@ def test_a_seed_replays():
     assert simulate(7) == simulate(7) != simulate(8)
 
 
-def run_seeds(**options):
-    for seed in range(1, 400):  # until the first fails
+# Seeds that are known to show a rare fault. If a change hides it there, the search goes on.
+FIRST_SEEDS = {"add": 12, "covers": 46, "_silenced_together": 9}
+
+
+def run_seeds(first=1, **options):
+    for seed in range(first, 400):  # until the first fails
         simulate(seed, **options)
 
 
@@ -130,4 +134,4 @@ async def waits_for_no_answer(access, lane, data, publish=Access.publish):
 def test_it_finds_a_fault_that_is_put_into_the_engine(owner, name, faulty, found, monkeypatch):
     monkeypatch.setattr(owner, name, faulty)
     with pytest.raises(AssertionError if found else TimeoutError, match=found):
-        run_seeds()
+        run_seeds(FIRST_SEEDS.get(name, 1))
