@@ -42,6 +42,7 @@ class Ledger:
         self._captured: asyncio.Queue[list[Record]] = asyncio.Queue(1)
         self.history_stored = [outbox.added for outbox in state.outboxes]
         """By lane: how many of the items that were ever in its outbox are stored."""
+        self._history_in_snapshot = sum(self.history_stored)
         self.appended = asyncio.Event()
         """Set and cleared at once, after each append."""
         self.fault: str | None = None
@@ -98,6 +99,8 @@ class Ledger:
         backlog = self._journal.backlog
         if self._world.room.wants_snapshot and backlog > _BACKLOG_WHEN_SHORT:
             return backlog > self._state.weight / 16
+        # An item of history is only put into an outbox, so it replays in a small part of the time.
+        backlog -= (sum(self.history_stored) - self._history_in_snapshot) * 15 // 16
         return backlog > LEAST_BACKLOG and backlog > self._state.weight / 4
 
     async def _compact(self) -> None:
@@ -118,6 +121,7 @@ class Ledger:
         records = await self._captured.get()
         await draft.write(map(encode, records))
         await self._journal.seal(draft)
+        self._history_in_snapshot = sum(self.history_stored)
         log.info("snapshot", sequence=self._journal.sequence, records=len(records))
         if self.fault:
             log.warning("the ledger is whole again", was=self.fault)

@@ -86,7 +86,7 @@ class Holdings:
             tenants.append((Tenant(), Holding(0, plan.count(()).units / UNITS_PER_WATT)))
         domains = tuple(domain.name for domain in index.domains.of[node].domains)
         watts = plan.base / UNITS_PER_WATT, plan.draw.units / UNITS_PER_WATT
-        for number, piece in enumerate([*self._writer.pieces(tenants)] or [()]):
+        for number, piece in enumerate(self._writer.pieces(tenants) or [()]):
             stamp = self._writer.stamp()
             self._writer.write(NodeState(*stamp, node.name, domains, *watts, piece, number > 0))
 

@@ -1,7 +1,5 @@
 """Records events, each with who asked and what they asked."""
 
-from collections.abc import Sequence
-
 import msgspec
 from msgspec.structs import replace
 
@@ -136,9 +134,6 @@ class Recorder:
     def _detail(self, view: Decision) -> msgspec.Raw:
         """A decision that is too large to keep loses its replicas, and then its spec."""
         most = min(self._leader.surroundings.max_bytes / 8, _MOST_DECISION_BYTES)
-        cuts: Sequence[dict[str, object]] = ({"replicas": ()}, {"replicas": (), "spec": None})
-        detail = within(view, most)
-        for cut in cuts:
-            if detail is NOTHING:
-                detail = within(replace(view, partial=True, **cut), most)
-        return detail
+        if (detail := within(view, most)) is NOTHING:
+            detail = within(view := replace(view, partial=True, replicas=()), most)
+        return within(replace(view, spec=None), most) if detail is NOTHING else detail

@@ -1,7 +1,8 @@
 """Puts items of history into the ledger, beside the decisions that they tell of."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Protocol, TypeVar
 
 from wattshed_services.allocator.engine.index.cluster import ClusterIndex
@@ -54,10 +55,13 @@ class Writer:
     @property
     def most_rows(self) -> int:
         """So many rows of an item surely fit in one append."""
-        return int(
-            max(1, min(_MOST_ROWS, self._leader.surroundings.max_bytes / _MOST_BYTES_OF_A_ROW))
-        )
+        return _most_rows(self._leader.surroundings.max_bytes)
 
-    def pieces(self, rows: Sequence[T]) -> Iterator[Sequence[T]]:
+    def pieces(self, rows: Sequence[T]) -> list[Sequence[T]]:
         most = self.most_rows
-        return (rows[start : start + most] for start in range(0, len(rows), most))
+        return [rows[start : start + most] for start in range(0, len(rows), most)]
+
+
+@lru_cache(maxsize=1)
+def _most_rows(max_bytes: float) -> int:
+    return int(max(1, min(_MOST_ROWS, max_bytes / _MOST_BYTES_OF_A_ROW)))
