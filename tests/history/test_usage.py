@@ -8,7 +8,7 @@ import pytest
 from tests.support.engine import START, cards, node
 from tests.support.history import HOUR
 from wattshed_services.allocator.engine.io import HistoryLost
-from wattshed_services.store.history import Lane
+from wattshed_services.store.history import Lane, pack
 
 
 def an_hour(cell, **watts):
@@ -164,3 +164,22 @@ def test_after_a_gap_nothing_is_made_up_and_counting_goes_on(recording):
 
     assert cell.kwh() == approx(staying=0.7, idle=1)
     assert "lacks events and usage" in cell.usage().warnings[0]
+
+
+@pytest.mark.parametrize("gaps", [1, 2])
+def test_a_deposed_leader_cannot_bring_back_what_was_given_up(recording, gaps):
+    cell = recording(node("n1"))
+    cell.place("gone", gpus=1)
+    on_its_way = pack(list(cell.engine.state.outboxes[Lane.MAIN].items))
+    cell.fail_over()
+    cell.release("gone")
+    for _ in range(gaps):
+        cell.step(HistoryLost(Lane.MAIN, "the store is full"))
+    cell.ship()
+    cell.wait(0)
+    cell.ship()
+
+    cell.index.take(Lane.MAIN, [(len(cell.messages[Lane.MAIN]), on_its_way)])
+    an_hour(cell)
+
+    assert cell.kwh() == approx(idle=1)

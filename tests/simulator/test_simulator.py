@@ -53,7 +53,7 @@ def test_a_seed_replays():
 
 
 # Seeds that are known to show a rare fault. If a change hides it there, the search goes on.
-FIRST_SEEDS = {"add": 12, "covers": 46, "_silenced_together": 9}
+FIRST_SEEDS = {"add": 12, "covers": 129, "_silenced_together": 9}
 
 
 def run_seeds(first=1, **options):

@@ -12,7 +12,16 @@ from wattshed_services.history import power
 from wattshed_services.history.loads import Account
 from wattshed_services.history.usage_book import HOUR, UsageBook
 from wattshed_services.store.entries import encode
-from wattshed_services.store.history import NOTHING, REFUSED, Happened, Lane, NodeState, unpack
+from wattshed_services.store.history import (
+    NOTHING,
+    REFUSED,
+    Forget,
+    Happened,
+    Item,
+    Lane,
+    NodeState,
+    unpack,
+)
 
 _TERMS_REMEMBERED = 1_000
 _JOINING_SECONDS = 60
@@ -30,6 +39,16 @@ class Cursor(msgspec.Struct):
     created: str = ""
     pruned_to: int = 1
     highest: dict[int, int] = {}
+
+    def admit(self, item: Item) -> bool:
+        """False for a copy of an item, and for one that comes after it was given up."""
+        if item.number <= self.highest.get(item.term, 0):
+            return False
+        if isinstance(item, Forget):
+            for term, number in item.given_up.items():
+                self.highest[term] = max(number, self.highest.get(term, 0))
+        self.highest[item.term] = item.number
+        return True
 
 
 def digest_of(message: bytes) -> bytes:
@@ -62,9 +81,8 @@ class Index:
         located: list[NodeState] = []
         for sequence, message in messages:
             for item in unpack(message):
-                if item.number <= cursor.highest.get(item.term, 0):
+                if not cursor.admit(item):
                     continue
-                cursor.highest[item.term] = item.number
                 if not isinstance(item, Happened):
                     if isinstance(item, NodeState) and len(book.place_of(f"node:{item.name}")) == 1:
                         located.append(item)

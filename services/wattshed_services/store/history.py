@@ -6,7 +6,7 @@ reuse a tag.
 
 import contextlib
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 
 import msgspec
@@ -19,6 +19,7 @@ GAP = "history.gap"
 REFUSED = "workload.refused"
 
 _MOST_UNPACKED_BYTES = 64 << 20
+_MOST_TERMS_GIVEN_UP = 100
 
 
 class Lane(IntEnum):
@@ -145,11 +146,18 @@ class Sampled(Stamped, tag=5):
 
 
 class Forget(Stamped, tag=6):
-    """Items before this were lost, so who holds what is unknown until the next census."""
+    """Items before this were lost, so who holds what is unknown until the next census.
+
+    `given_up` is by term: the number of its last lost item. A deposed leader may still send
+    those, after newer ones, and they would bring back an old state.
+    """
+
+    given_up: dict[int, int] = {}
 
 
 Item = Happened | Held | NodeState | Census | Sampled | Forget
 
+_ITEM = msgspec.msgpack.Decoder(Item)
 _ITEMS = msgspec.msgpack.Decoder(list[Item])
 
 
@@ -157,6 +165,16 @@ def within(value: object, most_bytes: float) -> msgspec.Raw:
     """A value to store, or `NOTHING` if it is too large."""
     data = encode(value)
     return msgspec.Raw(data) if len(data) <= most_bytes else NOTHING
+
+
+def last_numbers(items: Iterable[bytes]) -> dict[int, int]:
+    """The `given_up` for these encoded items. It includes that of any `Forget` among them."""
+    last: dict[int, int] = {}
+    for item in map(_ITEM.decode, items):
+        if isinstance(item, Forget):
+            last |= item.given_up
+        last[item.term] = item.number
+    return dict(list(last.items())[-_MOST_TERMS_GIVEN_UP:])
 
 
 def pack(items: Sequence[bytes]) -> bytes:

@@ -69,7 +69,7 @@ def _record(leader: LeaderState, history: Recorder, facility: FacilityState) -> 
     if len(new) == EVENTS_KEPT and (lost := new[0].number - 1 - leader.state.facility_seen):
         leader.commit(FacilitySeen(new[0].number - 1))
         why = f"the history lacks {counted(lost, 'change')} of the facility, as no allocator led"
-        history.of_gap(Lane.MAIN, why, is_of_usage=False)
+        history.of_gap(Lane.MAIN, why)
     for event in new:
         leader.commit(FacilitySeen(event.number))
         history.of_facility(event)

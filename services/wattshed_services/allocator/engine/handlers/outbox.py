@@ -3,7 +3,7 @@
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
 from wattshed_services.allocator.engine.io import HistoryLost, HistoryShipped
 from wattshed_services.allocator.engine.model.records import Shipped
-from wattshed_services.store.history import Lane
+from wattshed_services.store.history import Lane, last_numbers
 
 
 def shipped(leader: LeaderState, given: HistoryShipped) -> None:
@@ -13,9 +13,12 @@ def shipped(leader: LeaderState, given: HistoryShipped) -> None:
 
 
 def lost(leader: LeaderState, given: HistoryLost) -> None:
-    leader.commit(Shipped(given.lane, len(leader.state.outboxes[given.lane].items)))
+    items, is_main = leader.state.outboxes[given.lane].items, given.lane is Lane.MAIN
+    given_up = last_numbers(items) if is_main else {}
+    leader.commit(Shipped(given.lane, len(items)))
     if leader.history:
-        is_main = given.lane is Lane.MAIN
+        if is_main:
+            leader.history.forget(given_up)
         what = "events and usage" if is_main else "refusals"
         message = f"the history lacks {what} from just before this: {given.cause}"
-        leader.history.of_gap(given.lane, message, is_of_usage=is_main)
+        leader.history.of_gap(given.lane, message)

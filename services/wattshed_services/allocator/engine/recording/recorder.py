@@ -96,10 +96,11 @@ class Recorder:
         term, number, _ = self._writer.stamp()
         self._writer.write(replace(event, term=term, number=number), rides=True)
 
-    def of_gap(self, lane: Lane, message: str, *, is_of_usage: bool) -> None:
-        self._has_gap |= is_of_usage
-        if is_of_usage:
-            self._writer.write(Forget(*self._writer.stamp()), rides=True)
+    def forget(self, given_up: dict[int, int]) -> None:
+        self._has_gap = True
+        self._writer.write(Forget(*self._writer.stamp(), given_up), rides=True)
+
+    def of_gap(self, lane: Lane, message: str) -> None:
         self._writer.write(Happened(*self._writer.stamp(), GAP, message), lane, rides=True)
 
     def note_shipped(self, lane: Lane, is_to_a_new_stream: bool) -> None:
