@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup demo test test-servers test-kubernetes test-slurm bench soak lint format proto pins
+.PHONY: setup demo test test-browser test-servers test-kubernetes test-slurm bench soak lint format proto pins
 
 setup: .venv/installed
 	@sh scripts/get-nats-server.sh $(BIN)
@@ -16,7 +16,10 @@ demo: setup
 	@$(BIN)/python examples/demo.py
 
 test: lint
-	$(BIN)/pytest -n 3 --dist worksteal -m 'not cluster and not kubernetes and not slurm'
+	$(BIN)/pytest -n 3 --dist worksteal -m 'not browser and not cluster and not kubernetes and not slurm'
+
+test-browser: setup
+	$(BIN)/pytest -n 2 -m browser tests/console
 
 # The tests that kill, cut off and fill NATS servers, on the system's server and on a current one.
 # NATS_SERVER names that one; by default it is Debian 13's.

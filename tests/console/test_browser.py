@@ -5,7 +5,7 @@ import pytest
 from tests.support.console import MARKUP, PAGES, TOKEN, make_trouble, open_dialog, unlock, update
 from wattshed import Hold
 
-pytestmark = pytest.mark.usefixtures("hall")
+pytestmark = [pytest.mark.browser, pytest.mark.usefixtures("hall")]
 
 
 async def test_an_operator_holds_releases_and_relocates(tab, client):

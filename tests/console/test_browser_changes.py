@@ -10,7 +10,7 @@ from tests.support.waiting import eventually
 from wattshed import AdoptedCard, Adoption, Hold
 from wattshed_services.history.service import HistoryService
 
-pytestmark = pytest.mark.usefixtures("hall")
+pytestmark = [pytest.mark.browser, pytest.mark.usefixtures("hall")]
 
 HOLD, RELEASE = "#heading [data-opens=hold]", "#heading [data-opens=release]"
 

@@ -13,6 +13,8 @@ from wattshed_services.discovery.service import Discovery, prepare
 from wattshed_services.facility.service import FacilityService
 from wattshed_services.files.cluster import CardEntry, CardSet, NodeEntry
 
+pytestmark = pytest.mark.browser
+
 
 @pytest.fixture
 async def discover(start, client, tmp_path):

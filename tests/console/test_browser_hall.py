@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from tests.support.console import apply, fill, go, open_dialog, unlock, update
 from tests.support.engine import node
 from tests.support.examples import EXAMPLES
@@ -13,6 +15,8 @@ from wattshed_services.discovery.service import prepare
 from wattshed_services.facility.service import FacilityService
 from wattshed_services.files.loading import load_facility
 from wattshed_services.telemetry.service import Telemetry
+
+pytestmark = pytest.mark.browser
 
 
 def hours_on(hours):

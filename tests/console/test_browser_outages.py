@@ -12,6 +12,8 @@ from wattshed_services.console import cell, visit
 from wattshed_services.console.cell import _KEPT_SECONDS, _LISTING_TIMEOUT_SECONDS
 from wattshed_services.telemetry.service import Telemetry
 
+pytestmark = pytest.mark.browser
+
 R1 = "[id='at-rack%3Ar1']"
 HOLD = "#heading [data-opens=hold]"
 LOOKS_OLD = "getComputedStyle(document.querySelector('main')).filter !== 'none'"
