@@ -7,8 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.engine import Cell, node, nodes_of
-from wattshed import InvalidRequest, Unavailable, subjects
+from wattshed import InvalidRequest, Unavailable, Workload, subjects
 from wattshed.messages import CardPower, CardReport
+from wattshed_services.allocator.engine import engine
 from wattshed_services.allocator.engine.io import Request
 
 CARDS = {"count": 4, "model": "H100", "limit_watts": 700, "limit_range_watts": [200, 700]}
@@ -157,6 +158,25 @@ def test_a_grant_is_shown_to_nobody_until_its_watts_are_confirmed_free():
     cell.hosts["n0"].is_deaf = False
     assert cell.place("second", gpus=4).accepted
     assert limits(cell, "first") + limits(cell, "second") == [350] * 8
+
+
+@pytest.mark.parametrize("is_retried", [True, False])
+def test_room_is_kept_for_as_long_as_a_retry_takes(is_retried, monkeypatch):
+    cell = rack(2800)
+    cell.place("first", gpus=4, selector={"node": "n0"})
+    settle(cell)
+    cell.hosts["n0"].is_deaf = True
+    with pytest.raises(Unavailable):
+        cell.place("second", gpus=4)
+    cell.hosts["n0"].is_deaf = False
+
+    if is_retried:
+        with monkeypatch.context() as patch:
+            patch.setattr(engine, "PAUSES_IN_A_SLICE", 0)
+            assert not cell.step(Request(subjects.PLACE, Workload("second", gpus=4))).answered
+    settle(cell, 10)
+
+    assert ("second" in cell.engine.leader.queue.claims.awaiting_watts) == is_retried
 
 
 @pytest.mark.parametrize("how", ["queue", "scale", "drain", "replace", "no cards"])

@@ -20,6 +20,7 @@ from wattshed_services.allocator.engine.handlers import (
     facility,
     listings,
     liveness,
+    making_room,
     nodes,
     notifications,
     outbox,
@@ -33,7 +34,6 @@ from wattshed_services.allocator.engine.handlers import (
     updates,
 )
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
-from wattshed_services.allocator.engine.handlers.making_room import MakingRoom
 from wattshed_services.allocator.engine.io import (
     Continue,
     FacilityChanged,
@@ -194,7 +194,7 @@ class Engine:
         output = self.step(Request(route, message), now)
         while output.answered is None:
             if not self.is_busy:
-                raise MakingRoom(self._parked.pop()[0])
+                raise making_room.MakingRoom(self._parked.pop()[0])
             output = self.step(Continue(), now)
         while self.is_busy:
             self.step(Continue(), now)
@@ -249,7 +249,7 @@ class Engine:
             reply = self._run_a_slice(job)
         except StopIteration as end:
             reply = end.value
-        except MakingRoom as error:
+        except making_room.MakingRoom as error:
             reply = error
             if leader.now < job.began + _WAITS_FOR_WATTS_SECONDS:
                 job.work, reply = None, job
@@ -298,6 +298,7 @@ class Engine:
         reconciler.sweep(leader)
         timed_caps.shed(leader)
         dispatch.tick(leader)
+        making_room.keep(leader, self._waiting)
         power_limits.tick(leader)
         self._unpark({name for name, _ in self._parked})
         if leader.now - leader.minute_began >= 60:

@@ -4,6 +4,7 @@ Meanwhile it has a claim, which keeps its room from others and which steering co
 """
 
 from collections import Counter
+from collections.abc import Container
 
 from wattshed.errors import Unavailable
 from wattshed_services.allocator.engine.handlers.leader import LeaderState
@@ -57,6 +58,13 @@ def may_book(leader: LeaderState, workload: WorkloadState, size: Size, found: Fo
 def give_up(leader: LeaderState, name: str) -> None:
     if leader.queue.claims.awaiting_watts.pop(name, None):
         leader.state.index.version += 1
+
+
+def keep(leader: LeaderState, names: Container[str]) -> None:
+    """Their requests are under way. If a claim lapsed meanwhile, each retry would begin anew."""
+    for name, claim in leader.queue.claims.awaiting_watts.items():
+        if name in names and claim.entry not in leader.queue.line:
+            claim.checked = 0, leader.now
 
 
 def caps_short_for(leader: LeaderState, claim: Claim) -> list[int]:
