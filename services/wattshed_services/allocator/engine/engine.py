@@ -298,7 +298,7 @@ class Engine:
         reconciler.sweep(leader)
         timed_caps.shed(leader)
         dispatch.tick(leader)
-        making_room.keep(leader, self._waiting)
+        making_room.tick(leader, self._waiting)
         power_limits.tick(leader)
         self._unpark({name for name, _ in self._parked})
         if leader.now - leader.minute_began >= 60:

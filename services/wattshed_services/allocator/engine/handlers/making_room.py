@@ -60,13 +60,6 @@ def give_up(leader: LeaderState, name: str) -> None:
         leader.state.index.version += 1
 
 
-def keep(leader: LeaderState, names: Container[str]) -> None:
-    """Their requests are under way. If a claim lapsed meanwhile, each retry would begin anew."""
-    for name, claim in leader.queue.claims.awaiting_watts.items():
-        if name in names and claim.entry not in leader.queue.line:
-            claim.checked = 0, leader.now
-
-
 def caps_short_for(leader: LeaderState, claim: Claim) -> list[int]:
     is_intact = claim.is_intact(leader.state)
     return leader.control.caps_short_for(claim.plan.assignments) if is_intact else []
@@ -105,11 +98,14 @@ def wake_those_with_room(leader: LeaderState) -> None:
                 leader.blocked[name] = blocked._replace(retry_at=leader.now)
 
 
-def tick(leader: LeaderState) -> None:
+def tick(leader: LeaderState, under_way: Container[str]) -> None:
+    """A claim lasts while its request is `under_way`, or each slow retry would begin anew."""
     queue = leader.queue
     for name, claim in list(queue.claims.awaiting_watts.items()):
         if claim.entry in queue.line:
             queue.is_due = True
+        elif name in under_way:
+            claim.checked = 0, leader.now
         elif leader.now - claim.checked[1] > _GIVEN_UP_SECONDS:
             give_up(leader, name)
         hurry(leader, caps_short_for(leader, claim))

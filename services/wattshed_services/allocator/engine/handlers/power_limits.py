@@ -83,7 +83,6 @@ def advance(leader: LeaderState) -> None:
 
 def tick(leader: LeaderState) -> None:
     control, now = leader.control, leader.now
-    making_room.tick(leader)
     if not (control.hosts and liveness.may_act(leader)):
         return
     for node in list(control.unconfirmed):
