@@ -1,5 +1,6 @@
 """Real processes on loopback: nats-server, and the `wattshed` command."""
 
+import atexit
 import contextlib
 import json
 import os
@@ -15,11 +16,29 @@ from signal import SIGTERM
 BIN = Path(sys.executable).parent
 WATTSHED = str(BIN / "wattshed")
 
+_MOST_RESERVED = 128
+_reserved = []
+
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that refuses connections until the test's own server listens on it.
+
+    It stays bound, so the kernel gives it to nobody else while that server starts or restarts.
+    Linux lets a listener share it, as both set SO_REUSEADDR; elsewhere it must be let go.
+    """
+    holder = socket.socket()
+    holder.bind(("127.0.0.1", 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    port = holder.getsockname()[1]
+    _reserved.append(holder)
+    _release_ports(keep=_MOST_RESERVED if sys.platform == "linux" else 0)
+    return port
+
+
+@atexit.register
+def _release_ports(keep=0):
+    while len(_reserved) > keep:
+        _reserved.pop(0).close()
 
 
 def clean_environment(**extra):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import subprocess
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -46,6 +47,9 @@ def cell(tmp_path_factory):
 
 @pytest.fixture
 async def client(cell):
+    """Any test may be the first, and a raw request is not retried while a service starts."""
+    for port in cell.ports.values():
+        await eventually(partial(answers, port, "/readyz"), 90)
     async with Client(cell.url, timeout=60) as client:
         await until_hall_is_heard(client)
         yield client
