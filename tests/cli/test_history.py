@@ -34,7 +34,7 @@ async def test_it_says_who_did_what_oldest_first(kept, wattshed, client):
     await wattshed("release train --who cy")
 
     await until_kept(client, "refused", "released")
-    events = (await wattshed("history --since 1h -o json")).json()
+    events = (await wattshed("history --since yesterday -o json")).json()
     table = (await wattshed("history --last 2")).out.splitlines()
 
     assert [(event["kind"], event["who"]) for event in events if event["who"]] == [

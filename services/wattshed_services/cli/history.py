@@ -31,7 +31,7 @@ from wattshed_services.cli.output import (
     show,
     warn,
 )
-from wattshed_services.cli.periods import OptionalSince, Since, Until, read_past, read_until
+from wattshed_services.cli.periods import OptionalSince, Since, Until, read_since, read_until
 from wattshed_services.cli.remote import Remote, on_bus
 from wattshed_services.files.usage_csv import names_of, usage_csv
 
@@ -68,7 +68,7 @@ def history(
 ) -> None:
     """List past decisions and changes, oldest first, with who asked."""
     query = HistoryQuery(
-        since=None if since is None else read_past("--since", since),
+        since=None if since is None else read_since(since),
         until=read_until(until),
         workload=workload,
         team=team,
@@ -117,7 +117,7 @@ def usage(
         raise InvalidRequest("--level: says which domains are rows; give --by domain as well")
     if by in get_args(Level):
         by, level = "domain", cast(Level, by)
-    first, last = read_past("--since", since), read_until(until)
+    first, last = read_since(since), read_until(until)
     query = UsageQuery(since=first, until=last, by=cast(UsageKey, by), level=level or "rack")
     report = remote.call(lambda client: client.usage(query))
     if output == "csv":
@@ -137,7 +137,7 @@ def power_history(
     output: Output = "table",
 ) -> None:
     """Show a domain's watts over time, and how near they came to its limit."""
-    query = PowerQuery(domain, read_past("--since", since), read_until(until), points)
+    query = PowerQuery(domain, read_since(since), read_until(until), points)
     show(output, remote.call(lambda client: client.power_history(query)), _print_power)
 
 

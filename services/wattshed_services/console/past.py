@@ -1,11 +1,9 @@
 """What the pages that look back share: the period that they ask about, and their feeds."""
 
-import contextlib
-import re
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
 from wattshed import InvalidRequest, subjects
@@ -16,7 +14,7 @@ from wattshed_services.console.fields import Field
 from wattshed_services.console.freshness import Feed
 from wattshed_services.console.periods import require_unit, zone_of
 from wattshed_services.console.visit import View, Visit
-from wattshed_services.files.words import read_time
+from wattshed_services.files.words import read_past
 
 T = TypeVar("T")
 Question = TypeVar("Question")
@@ -32,7 +30,6 @@ _KEPT_SECONDS = 1.0
 _REST_FACTOR = 10
 _LONGEST_REST_SECONDS = 120.0
 _EARLIEST = datetime(1970, 1, 2, tzinfo=UTC)
-_DAY_AND_CLOCK = re.compile(r"(today|yesterday)?,? ?(?:(\d\d?):(\d\d))?")
 
 
 def period_in(words: Words, now: datetime, length: str) -> tuple[datetime, datetime | None]:
@@ -53,27 +50,9 @@ def until_in(words: Words, now: datetime) -> datetime | None:
 
 
 def time_in(words: Words, field: str, now: datetime) -> datetime:
-    """A duration counts back from now, and a clock time is the last that has passed."""
-    written, zone = words[field], zone_of(words.get("zone", ""), words.get("minutes_east", ""))
-    text = require_unit(field, " ".join(written.lower().split()).removesuffix(" ago"))
-    with contextlib.suppress(ValueError, OverflowError):
-        return max(_read(text, now.astimezone(zone)), _EARLIEST).astimezone(UTC)
-    raise InvalidRequest(
-        f"{field}: cannot read {written[:60]!r}; write how long ago, as in 2h or 7d, "
-        f"or a time, as in yesterday, 09:00 or {now - timedelta(days=2):%Y-%m-%d} 22:00"
-    )
-
-
-def _read(text: str, now: datetime) -> datetime:
-    if text == "now":
-        return now
-    if clock := _DAY_AND_CLOCK.fullmatch(text):
-        day, hour, minute = clock[1], int(clock[2] or 0), int(clock[3] or 0)
-        found = now.replace(hour=hour, minute=minute, second=0, microsecond=0)
-        return found - timedelta(days=day == "yesterday" or (not day and found > now))
-    since = now.astimezone(UTC)
-    found = read_time("", text, since, now.tzinfo)
-    return found if text[-1] in "0123456789z" else since - (found - since)
+    zone = zone_of(words.get("zone", ""), words.get("minutes_east", ""))
+    found = read_past(field, require_unit(field, words[field]), now, zone)
+    return max(found, _EARLIEST).astimezone(UTC)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,8 @@ NOW = datetime(2030, 3, 31, 10, tzinfo=UTC)
     [
         ("90m", "2030-03-31T08:30"),
         ("1D ago", "2030-03-30T10:00"),
+        ("2w", "2030-03-17T10:00"),
+        ("1 week ago", "2030-03-24T10:00"),
         ("today", "2030-03-30T23:00"),
         ("Yesterday 22:00", "2030-03-30T21:00"),
         ("9:00", "2030-03-31T07:00"),
@@ -32,7 +34,7 @@ def test_a_time_is_read_in_the_readers_zone(written, expected):
     assert (since, until) == (datetime.fromisoformat(f"{expected}Z"), None)
 
 
-@pytest.mark.parametrize("written", ["25:00", "2030-02-30", "soon", "9" * 30 + "d", "-1h"])
+@pytest.mark.parametrize("written", ["25:00", "2030-02-30", "soon", ",", "9" * 30 + "d", "-1h"])
 def test_what_is_no_time_is_refused_with_examples(written):
     with pytest.raises(InvalidRequest, match=r"until: cannot read .* as in 2h or 7d"):
         past.period_in({"until": written}, NOW, "7d")
