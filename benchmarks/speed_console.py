@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from benchmarks import report
 from benchmarks.speed_cell import Cell, encode, running, subject
@@ -56,7 +56,7 @@ async def _measure() -> list[str]:
         await _fill(cell)
         console = cell.serve("console", "--listen", "0")
         url = (await eventually(lambda: re.search(r"http://[\d.:]+", console.output())))[0]
-        async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60) as web:
+        async with httpx2.AsyncClient(base_url=url, trust_env=False, timeout=60) as web:
             served = {
                 name: await _serve(cell, web, PAGES[name])
                 for name in report.progress(PAGES, "page")
@@ -101,7 +101,7 @@ async def _fill(cell: Cell) -> None:
         await cell.nats.request(subject(subjects.DRAW), encode(Draws(tuple(draws))), timeout=60)
 
 
-async def _serve(cell: Cell, web: httpx.AsyncClient, path: str) -> tuple[int, int, float, float]:
+async def _serve(cell: Cell, web: httpx2.AsyncClient, path: str) -> tuple[int, int, float, float]:
     """Its two sizes, and medians of its time and of the longest wait of a request beside it."""
     times, waits = [], []
     for _ in range(ROUNDS):

@@ -1,7 +1,7 @@
 import asyncio
 import contextlib
 
-import httpx
+import httpx2
 import pytest
 
 from tests.support.browser import CHROMIUM, Browser
@@ -38,7 +38,7 @@ async def console(nats_server, monkeypatch):
         server = web_server(BusOptions(nats=nats_server.url), Access(token, hosts))
         listener = listen_on("0")
         serving = asyncio.create_task(server.serve([listener]))
-        web = httpx.AsyncClient(base_url=url_of(listener), trust_env=False, timeout=60)
+        web = httpx2.AsyncClient(base_url=url_of(listener), trust_env=False, timeout=60)
 
         async def stop():
             await web.aclose()

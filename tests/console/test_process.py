@@ -5,7 +5,7 @@ import json
 import re
 import socket
 
-import httpx
+import httpx2
 import psutil
 import pytest
 
@@ -22,7 +22,7 @@ async def test_it_listens_on_loopback_logs_no_token_and_stops_cleanly(hall, spaw
     env = {"WATTSHED_CONSOLE_TOKEN": TOKEN, "WATTSHED_CONSOLE_HOSTS": "a.example,b.example"}
     process = spawn("serve", "console", "--listen", "0", env=env)
     started = await eventually(lambda: re.search(r"http://127\.0\.0\.1:\d+", process.output()), 90)
-    async with httpx.AsyncClient(base_url=started[0], trust_env=False, timeout=60) as web:
+    async with httpx2.AsyncClient(base_url=started[0], trust_env=False, timeout=60) as web:
         headers = AUTHORIZED | {"Host": "b.example"}
         assert (await web.post("/hold", data={"domain": "rack:r1"}, headers=headers)).is_success
         assert (await web.get("/readyz")).is_success
@@ -70,7 +70,7 @@ async def test_the_address_that_up_prints_allows_changes_even_after_a_crash(tmp_
         assert token not in str(console.cmdline())
         console.kill()
         await eventually(lambda: "console got signal 9" in up.output())
-        async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60) as web:
+        async with httpx2.AsyncClient(base_url=url, trust_env=False, timeout=60) as web:
             headers = {"Authorization": f"Bearer {token}"}
             await web.post("/hold", data={"domain": "rack:r1"}, headers=headers)
             assert "held" in text_of(await web.get("/"), "at-rack%3Ar1")

@@ -6,7 +6,7 @@ import re
 import shutil
 from string import Template
 
-import httpx
+import httpx2
 import psutil
 import pytest
 from msgspec.structs import replace
@@ -50,7 +50,7 @@ async def prometheus(spawn, tmp_path):
     server = Process(argv, tmp_path / "prometheus.log").start()
     try:
         url = f"http://127.0.0.1:{await port_of(server)}/api/v1/"
-        async with httpx.AsyncClient(base_url=url, trust_env=False, timeout=60) as http:
+        async with httpx2.AsyncClient(base_url=url, trust_env=False, timeout=60) as http:
 
             async def ask(path, **parameters):
                 reply = await http.get(path, params=parameters)

@@ -2,7 +2,7 @@ import asyncio
 import json
 import re
 
-import httpx
+import httpx2
 import pytest
 
 from tests.support.chart import CHART, GATED
@@ -118,11 +118,11 @@ async def test_the_charts_commands_show_a_racks_power_and_change_no_pod(
             site.spawn(*words.split(), user=user[1], env=own)
     assert len(probes) == 8
 
-    async with httpx.AsyncClient(trust_env=False) as http:
+    async with httpx2.AsyncClient(trust_env=False) as http:
 
         async def are_ready():
             answers = await asyncio.gather(*map(http.get, probes), return_exceptions=True)
-            return all(isinstance(one, httpx.Response) and one.is_success for one in answers)
+            return all(isinstance(one, httpx2.Response) and one.is_success for one in answers)
 
         await eventually(are_ready, 120)
         await site.books({"default/runs": [("n0", 4)]})

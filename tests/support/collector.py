@@ -4,7 +4,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-import httpx
+import httpx2
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
@@ -79,10 +79,10 @@ class _Receiver(BaseHTTPRequestHandler):
 
 async def get(port, path):
     """The response, or None while nothing listens."""
-    async with httpx.AsyncClient(trust_env=False, verify=False, timeout=30) as web:
+    async with httpx2.AsyncClient(trust_env=False, verify=False, timeout=30) as web:
         try:
             return await web.get(f"http://127.0.0.1:{port}{path}")
-        except httpx.ConnectError:
+        except httpx2.ConnectError:
             return None
 
 

@@ -8,7 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
-import httpx
+import httpx2
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
@@ -20,7 +20,7 @@ PROGRAMS = BIN.parent / "kubernetes/bin"
 def _until(check, process):
     deadline = time.monotonic() + 120
     while True:
-        with contextlib.suppress(OSError, httpx.HTTPError):
+        with contextlib.suppress(OSError, httpx2.HTTPError):
             if check():
                 return
         assert process.child.poll() is None, process.output()[-3000:]
@@ -49,7 +49,7 @@ class ControlPlane:
         self._stack.close()
 
     def client_options(self):
-        """For httpx, as the administrator. No other server has this certificate."""
+        """For httpx2, as the administrator. No other server has this certificate."""
         return {
             "base_url": f"https://127.0.0.1:{self.port}",
             "verify": ssl.create_default_context(cafile=self.certificate),
@@ -99,7 +99,7 @@ class ControlPlane:
         )
         _until(lambda: "ready to serve client requests" in etcd.output(), etcd)
         for _ in range(3):  # so that there are versions which are too old to watch from
-            httpx.post(f"{store}/v3/kv/put", json={"key": "YQ=="}, trust_env=False, timeout=60)
+            httpx2.post(f"{store}/v3/kv/put", json={"key": "YQ=="}, trust_env=False, timeout=60)
 
         key, users = self.folder / "accounts.key", self.folder / "users.csv"
         pem, plain = serialization.Encoding.PEM, serialization.NoEncryption()
@@ -132,5 +132,5 @@ class ControlPlane:
         _until(lambda: self._has("/api/v1/namespaces/default/serviceaccounts/default"), manager)
 
     def _has(self, path):
-        with httpx.Client(**self.client_options()) as client:
+        with httpx2.Client(**self.client_options()) as client:
             return client.get(path).is_success

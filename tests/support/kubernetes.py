@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import Counter
 
-import httpx
+import httpx2
 
 from tests.support import manifests
 from tests.support.waiting import eventually
@@ -41,7 +41,7 @@ class Kube:
     """While `stops_pods` is false, a deleted pod lingers. `most_cards` is by rack, at any time."""
 
     def __init__(self, plane):
-        self.http = httpx.AsyncClient(**plane.client_options())
+        self.http = httpx2.AsyncClient(**plane.client_options())
         self.stops_pods, self.is_done = True, False
         self.racks, self.most_cards = {}, Counter()
 
@@ -101,7 +101,7 @@ class Kube:
         return {event["involvedObject"]["name"]: event["message"] for event in listed["items"]}
 
     async def be_the_kubelets(self):
-        """Until `is_done`: httpx leaks a socket if it is cancelled in a TLS handshake."""
+        """Until `is_done`, so that no call is cut off midway."""
         while not self.is_done:
             cards = Counter()
             for pod in await self.pods():

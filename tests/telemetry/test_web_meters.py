@@ -1,6 +1,8 @@
 """Redfish and dcgm-exporter, polled over HTTP and HTTPS on loopback."""
 
+import asyncio
 import base64
+import contextlib
 import json
 import ssl
 
@@ -8,6 +10,7 @@ import pytest
 
 from tests.support.meters import WebMeter, read_once, self_signed
 from tests.support.processes import free_port
+from wattshed_services.runtime.tasks import stop
 from wattshed_services.telemetry.meters import web
 from wattshed_services.telemetry.meters.values import NoReading
 
@@ -60,6 +63,23 @@ async def test_a_bmc_with_rsa_key_exchange_alone_is_read_with_legacy_ciphers(tmp
         tls.set_ciphers("ECDHE-ECDSA-AES128-GCM-SHA256")  # which no RSA key can serve
         with pytest.raises(NoReading, match=r"handshake failed.*RSA key exchange.*legacy_ciphers"):
             await read_once(tmp_path, **meter)
+
+
+async def test_a_poll_that_is_given_up_in_the_tls_handshake_hangs_up(tmp_path):
+    """A BMC has few connections to give, and one that hangs is polled again and again."""
+    callers = asyncio.Queue()
+    async with await asyncio.start_server(
+        lambda *ends: callers.put_nowait(ends), "127.0.0.1", 0
+    ) as bmc:
+        address = f"https://127.0.0.1:{bmc.sockets[0].getsockname()[1]}/r"
+        poll = asyncio.create_task(read_once(tmp_path, kind="redfish", address=address))
+        reader, writer = await callers.get()
+        with contextlib.closing(writer):
+            await reader.read(1)
+            await stop(poll)
+            async with asyncio.timeout(30):
+                await reader.read()
+            assert reader.at_eof()
 
 
 async def test_a_pointer_reads_a_value_under_oem(tmp_path):

@@ -8,7 +8,7 @@ from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from wattshed.errors import InvalidRequest
 from wattshed_services.telemetry.meters.backoff import Backoff, Busy, LoginRefused
@@ -32,7 +32,7 @@ _TRY_LEGACY = "if it offers only RSA key exchange or other old ciphers, set lega
 class Site:
     """One meter's server. No error shows its URL, which may hold a token."""
 
-    url: httpx.URL = field(repr=False)
+    url: httpx2.URL = field(repr=False)
     tls: ssl.SSLContext
     login: tuple[str, str] | None = field(repr=False)
 
@@ -43,7 +43,7 @@ class Site:
 
     async def _get(self, link: str) -> bytes:
         # A client for each request: a hall's worth of idle connections would use up descriptors.
-        client = httpx.AsyncClient(
+        client = httpx2.AsyncClient(
             auth=self.login,
             verify=self.tls,
             timeout=None,  # the poll as a whole is timed
@@ -53,29 +53,29 @@ class Site:
         try:
             async with client:
                 return await self._fetch(client, self._within(self.url, link))
-        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+        except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             raise NoReading(_explain(error)) from None
 
-    async def _fetch(self, client: httpx.AsyncClient, url: httpx.URL) -> bytes:
+    async def _fetch(self, client: httpx2.AsyncClient, url: httpx2.URL) -> bytes:
         for _ in range(_MOST_REDIRECTS + 1):
             async with client.stream("GET", url) as reply:
-                if reply.status_code == httpx.codes.OK:
+                if reply.status_code == httpx2.codes.OK:
                     return await _body(reply)
                 if not reply.has_redirect_location:
                     raise self._failure(reply)
                 url = self._within(url, reply.headers["Location"])
         raise NoReading("it redirects in a circle; check address")
 
-    def _failure(self, reply: httpx.Response) -> NoReading:
+    def _failure(self, reply: httpx2.Response) -> NoReading:
         status = reply.status_code
-        message = f"HTTP {status} {httpx.codes.get_reason_phrase(status)}".strip()
+        message = f"HTTP {status} {httpx2.codes.get_reason_phrase(status)}".strip()
         message += _FIXES.get(status, "")
-        if status == httpx.codes.UNAUTHORIZED and self.login:
+        if status == httpx2.codes.UNAUTHORIZED and self.login:
             return LoginRefused(message)
         seconds = _retry_seconds(reply.headers)
         return Busy(message, seconds) if seconds else NoReading(message)
 
-    def _within(self, base: httpx.URL, link: str) -> httpx.URL:
+    def _within(self, base: httpx2.URL, link: str) -> httpx2.URL:
         url = base.join(link)
         if (url.scheme, url.host, url.port) != (self.url.scheme, self.url.host, self.url.port):
             raise NoReading("it points to another scheme, host or port; put that in address")
@@ -108,11 +108,11 @@ class WebSettings(MeterSettings, kw_only=True):
         )
 
 
-def _url(address: str, default_scheme: str, default_path: str) -> httpx.URL:
+def _url(address: str, default_scheme: str, default_path: str) -> httpx2.URL:
     unreadable = InvalidRequest(f"address: write a URL, as in {default_scheme}://host/path")
     try:
-        url = httpx.URL(address if "://" in address else f"{default_scheme}://{address}")
-    except (httpx.InvalidURL, UnicodeError):
+        url = httpx2.URL(address if "://" in address else f"{default_scheme}://{address}")
+    except (httpx2.InvalidURL, UnicodeError):
         raise unreadable from None
     if url.userinfo:
         raise InvalidRequest("address: holds a login; use user, and password_file or password_env")
@@ -141,7 +141,7 @@ def _tls(verify: bool, ca_file: Path | None, legacy_ciphers: bool) -> ssl.SSLCon
     return context
 
 
-def _retry_seconds(headers: httpx.Headers) -> float | None:
+def _retry_seconds(headers: httpx2.Headers) -> float | None:
     """`Retry-After` is seconds or a date. A date goes by the server's clock, which may be wrong."""
     after = headers.get("Retry-After", "")
     if (then := _timestamp(after)) is None:
@@ -157,7 +157,7 @@ def _timestamp(date: str) -> float | None:
     return None
 
 
-async def _body(reply: httpx.Response) -> bytes:
+async def _body(reply: httpx2.Response) -> bytes:
     body = bytearray()
     async for chunk in reply.aiter_raw():
         body += chunk
@@ -167,7 +167,7 @@ async def _body(reply: httpx.Response) -> bytes:
 
 
 def _explain(error: BaseException) -> str:
-    connecting = isinstance(error, httpx.ConnectError)
+    connecting = isinstance(error, httpx2.ConnectError)
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, ssl.SSLCertVerificationError):
