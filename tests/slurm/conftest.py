@@ -31,11 +31,9 @@ async def slurm(cluster, monkeypatch):
 
 
 class Site:
-    """`most_cards` is the most that Slurm was seen to have in use, by rack."""
-
     def __init__(self, slurm, client, connect):
         self.client, self._slurm, self._connect = client, slurm, connect
-        self.most_cards, self.tasks = Counter(), {}
+        self._most_cards, self.tasks = Counter(), {}
 
     async def caps(self, r1=4, r2=8, control=False, **facility):
         """Each rack's cap allows so many busy cards."""
@@ -76,10 +74,17 @@ class Site:
         except AssertionError:
             assert booked == expected
 
-    async def audit(self):
-        while True:
-            self.most_cards |= Counter(await self._slurm.cards_in_use())
-            await asyncio.sleep(0.2)
+    async def cancel(self, *jobs):
+        await self.most_cards()
+        await self._slurm.run("scancel", *jobs)
+
+    async def most_cards(self):
+        """The most that Slurm has had in use, by rack.
+
+        Use only rises until a job ends, so counting before each `cancel` misses no peak.
+        """
+        self._most_cards |= Counter(await self._slurm.cards_in_use())
+        return self._most_cards
 
 
 @pytest.fixture
@@ -89,6 +94,5 @@ async def site(slurm, start, client, connect):
     site = Site(slurm, client, connect)
     await site.caps()
     await client.label({node: {"rack": rack} for node, rack in RACKS.items()})
-    site.tasks["audit"] = asyncio.create_task(site.audit())
     yield site
     await site.stop(*site.tasks)

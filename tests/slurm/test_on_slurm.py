@@ -57,11 +57,11 @@ async def test_a_burst_fills_the_caps_while_the_front_end_is_dead_and_is_booked_
     assert [booked[f"slurm/{wide}"].spec[key] for key in ("team", "user")] == ["physics", "root"]
     assert "team" not in booked[f"slurm/{array}_1"].spec
 
-    await slurm.run("scancel", f"{array}_[1-4]")
+    await site.cancel(f"{array}_[1-4]")
     await slurm.comment(f"{array}_8", "")
-    await slurm.run("scancel", array, wide)
+    await site.cancel(array, wide)
     await site.books({})
-    assert site.most_cards == {"r1": 4, "r2": 8}
+    assert await site.most_cards() == {"r1": 4, "r2": 8}
     calls = front.slurm.calls, front.polls
     await site.polls(front, 5)
     assert front.slurm.calls - calls[0] <= 3 * (front.polls - calls[1] + 1)
@@ -78,12 +78,12 @@ async def test_a_job_that_names_a_closed_node_gets_its_turn_before_later_work(si
     await slurm.comment(named, "rack:r1")
     await site.polls(front)
     assert await slurm.jobs("running") == {first: "n1"}
-    await slurm.run("scancel", first)
+    await site.cancel(first)
     await site.books({f"slurm/{named}": {"n2": ALL}})
-    await slurm.run("scancel", named)
+    await site.cancel(named)
     await slurm.comment(later, "")
     assert later in await slurm.running(1)
-    assert site.most_cards["r1"] == 4
+    assert (await site.most_cards())["r1"] == 4
 
 
 async def test_holds_become_reservations_that_backfill_plans_around(site, slurm):
@@ -116,7 +116,7 @@ async def test_holds_become_reservations_that_backfill_plans_around(site, slurm)
     await slurm.comment(long, "")
     assert await slurm.comment(theirs, "ours") == "ours"
 
-    await site.stop(*(key for key in site.tasks if key != "audit"))
+    await site.stop(*site.tasks)
     env = slurm.environment
     listed = await asyncio.to_thread(run_command, "unreserve", "--dry-run", "-ojson", env=env)
     assert listed.json()["reservations"] == [window["ReservationName"]]
@@ -198,7 +198,7 @@ async def test_under_power_control_all_nodes_are_open_and_idle_cards_keep_their_
     await closed(slurm, [])
     await site.polls(front, 15)  # past a round of steering
     assert sum(await limits()) <= 3500
-    await slurm.run("scancel", job)
+    await site.cancel(job)
     await site.books(idle)
 
     await site.caps(r1=3, control=True)
@@ -279,9 +279,9 @@ async def test_of_two_copies_one_acts_and_a_frozen_leader_gives_way(site, slurm,
     leader.signal(signal.SIGCONT)
     other = await slurm.submit("-wn1", "--gres=gpu:4")
     await slurm.comment(other, "rack:r1")
-    await slurm.run("scancel", job)
+    await site.cancel(job)
     await site.books({f"slurm/{other}": {"n1": ALL}})
     assert led(standby)
-    assert site.most_cards["r1"] == 4
+    assert (await site.most_cards())["r1"] == 4
     assert [copy.stop() for copy in copies] == [0, 0]
     assert "Traceback" not in leader.output() + standby.output()

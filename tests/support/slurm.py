@@ -98,8 +98,8 @@ class SlurmCluster:
         return {fields["ReservationName"]: fields for fields in every}
 
     async def cards_in_use(self):
-        """By rack. Nothing, while slurmctld is away."""
-        listed = await self.run("sinfo", "-hN", "-pmain", "-Onodelist,gresused:99", check=False)
+        """By rack."""
+        listed = await self.run("sinfo", "-hN", "-pmain", "-Onodelist,gresused:99")
         used = dict.fromkeys(RACKS.values(), 0)
         for node, gres in map(str.split, listed.splitlines()):
             used[RACKS[node]] += sum(map(int, re.findall(r":(\d+)\(IDX", gres)))
