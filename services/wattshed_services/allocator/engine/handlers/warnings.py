@@ -1,7 +1,6 @@
 """Warnings of what silently defeats a cap or a hold, or is amiss on a node."""
 
 import string
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
@@ -114,8 +113,7 @@ def _unmatched(leader: LeaderState) -> Iterator[str]:
 
 def _unlocated(leader: LeaderState) -> Iterator[str]:
     index = leader.index
-    capped = index.remember(_capped_levels, _capped_levels)
-    for level in (level for level in LOCATION if level in capped):
+    for level in _capped_levels(index):
         unlabelled = (index.domains.at(level)[0] == 0).nonzero()[0]
         if len(unlabelled):
             names = [index.nodes[number].name for number in unlabelled[:_NAMED].tolist()]
@@ -125,18 +123,23 @@ def _unlocated(leader: LeaderState) -> Iterator[str]:
             )
 
 
-def _capped_levels(index: ClusterIndex) -> set[str]:
-    return {domain.level for domain in index.power.caps}
+def _capped_levels(index: ClusterIndex) -> list[str]:
+    capped, by_level = index.power.caps.keys(), index.domains.by_level
+    return [level for level in LOCATION if not capped.isdisjoint(by_level[level].values())]
 
 
 def _uncapped(index: ClusterIndex) -> list[str]:
     """Domains with no budget that may be a capped one, mistyped."""
     budgets = index.facility.settings.budgets
-    located = [d for d in index.domains.by_name.values() if d.level != "node" and d.nodes]
-    capped = Counter(domain.level for domain in located if domain.name in budgets)
-    levels = _capped_levels(index)
-    bare = [d for d in located if d.level in levels and d.name not in budgets]
-    uncapped = Counter(domain.level for domain in bare)
+    bare: list[Domain] = []
+    mostly_capped = set()
+    for level in _capped_levels(index):
+        named = index.domains.by_level[level]
+        if without := [d for name, d in named.items() if name not in budgets and d.nodes]:
+            bare += without
+            capped = sum(1 for domain in named.values() if domain.nodes) - len(without)
+            if capped >= _CAPPED_FOR_EACH_UNCAPPED * len(without):
+                mostly_capped.add(level)
 
     def left_by(node: Node, level: str) -> Iterator[str]:
         """The capped domains that its agent names, and an operator's label has taken it out of."""
@@ -151,7 +154,7 @@ def _uncapped(index: ClusterIndex) -> list[str]:
             level = domain.level
             if left := next((name for n in domain.nodes for name in left_by(n, level)), None):
                 unlike = f"its agent says {left}"
-            elif capped[level] >= _CAPPED_FOR_EACH_UNCAPPED * uncapped[level]:
+            elif level in mostly_capped:
                 unlike = f"most {level}s have one"
             else:
                 continue

@@ -5,6 +5,7 @@ by the next `sync`, which takes out and puts back only the nodes that it concern
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
@@ -45,7 +46,7 @@ class ClusterIndex:
         self.layout = 0
         """Counts the syncs that changed a node or a budget."""
         self.changed_in: dict[Node, int] = {}
-        """By node: the `layout` in which it last changed."""
+        """By node: the `layout` in which it last changed. The latest come last."""
         self.version = 0
         """Counts the changes of any kind."""
         self._outdated: dict[Node, None] = {}
@@ -57,6 +58,11 @@ class ClusterIndex:
             self._remembered[key] = work_out(self)
         known: T = self._remembered[key]
         return known
+
+    def changed_since(self, layout: int) -> list[Node]:
+        """The nodes that changed in a later layout, found without a look at the others."""
+        later = takewhile(lambda node: self.changed_in[node] > layout, reversed(self.changed_in))
+        return list(later)[::-1]
 
     def rebook(self, node: Node, added: Allocation | None = None) -> None:
         """After a change to a node's bookings. `added` makes it quicker, if that is all."""

@@ -90,6 +90,7 @@ class Domains:
     def __init__(self) -> None:
         self.all = [Domain("", "", 0)]
         self.by_name: dict[str, Domain] = {}
+        self.by_level: dict[str, dict[str, Domain]] = {level: {} for level in LEVELS}
         self.of: dict[Node, Location] = {}
         self.table: Ints = np.zeros((len(ROW_LEVELS), 0), np.int64)
         """[row, node]: the index of the node's domain."""
@@ -113,12 +114,13 @@ class Domains:
         if name not in self.by_name:
             index = self._unused.pop() if self._unused else len(self.all)
             self.by_name[name] = domain = Domain(name, level_of(name), index)
+            self.by_level[domain.level][name] = domain
             self.all[index : index + 1] = [domain]
         return self.by_name[name]
 
     def forget(self, domain: Domain) -> None:
         """It must have no nodes."""
-        del self.by_name[domain.name]
+        del self.by_name[domain.name], self.by_level[domain.level][domain.name]
         self._unused.append(domain.index)
 
     def add(self, node: Node, operator_labels: Mapping[str, str]) -> Location:

@@ -53,7 +53,7 @@ class Teams:
         """Of the teams that hold anything. Do not change them."""
         index = self._index
         if self._layout != index.layout:
-            self.changed.update((n, None) for n, i in index.changed_in.items() if i > self._layout)
+            self.changed.update(dict.fromkeys(index.changed_since(self._layout)))
             self._layout = index.layout
         while self.changed:
             self._recount(self.changed.popitem()[0])

@@ -39,6 +39,7 @@ def _contents(index: ClusterIndex) -> dict[str, object]:
         "labels": index.labels.contents(),
         "locations": [[domains.all[i].name for i in column] for column in domains.table.T.tolist()],
         "racks": [domains.all[i].name for i in domains.racks.tolist()],
+        "levels": {level: sorted(named) for level, named in domains.by_level.items()},
         "straddling": names(domains.straddling),
         "nesting": {
             name: (names(d.wholes), names(d.parts), names(d.partners), names(d.own_pdus))

@@ -71,7 +71,7 @@ class Holdings:
     def _find_due(self) -> None:
         index = self._leader.index
         if self._layout != index.layout:
-            self._due.update((n, None) for n, i in index.changed_in.items() if i > self._layout)
+            self._due.update(dict.fromkeys(index.changed_since(self._layout)))
             self._layout = index.layout
 
     def _tell_state(self, node: Node) -> None:

@@ -61,7 +61,7 @@ class Control:
         if self._layout != index.layout:
             for node in [node for node in self.hosts if node not in index.changed_in]:
                 self._forget(node)
-            for node in [n for n, layout in index.changed_in.items() if layout > self._layout]:
+            for node in index.changed_since(self._layout):
                 self._restock(node, now)
             self._layout, self.round_at = index.layout, LONG_AGO
         if self.hosts and self._clock != index.arrays.clock:
