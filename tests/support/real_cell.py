@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 from tests.support.command import command
+from tests.support.jetstream import stream_api
 from tests.support.load import Load, overbooked, placement
 from tests.support.processes import WATTSHED, Process
 from tests.support.waiting import eventually
@@ -49,6 +50,7 @@ class RealCell:
         await self._start_allocators()
         await self.bus.open(wait=False)
         self._stack.push_async_callback(self.bus.close)
+        await eventually(self._has_its_streams, 90)
         self.load = Load(self._url, CLIENTS)
         self._stack.push_async_callback(self.load.abandon)
         await self.load.progress()
@@ -142,6 +144,10 @@ class RealCell:
         assert set(found.values()) == {1}, "an event is doubled"
         # A refusal whose answer was lost is asked again, and may be granted then.
         assert {kind for kind, _ in found.keys() - told} <= {"refused"}
+
+    async def _has_its_streams(self):
+        """This one is made last, and a cluster that has lost a server may not make it."""
+        return "config" in await stream_api(self.bus, "INFO", "WATTSHED_HISTORY_REFUSALS")
 
     async def _start_allocators(self):
         self.allocators = [self._serve("allocator") for _ in range(2)]
