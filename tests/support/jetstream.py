@@ -89,6 +89,8 @@ async def fill_store(bus, most_bytes=None, piece_bytes=256 << 10):
     config = {"name": "FILLER", "subjects": ["filler"], "num_replicas": replicas}
     await stream_api(bus, "CREATE", "FILLER", **config)
     for _ in range((most_bytes or 256 << 20) // piece_bytes):
-        if b'"error"' in (await bus.ask("filler", bytes(piece_bytes), None, 10)).data:
+        # The other servers of a cluster learn a moment late that a new stream listens.
+        answer = await eventually(lambda: bus.ask("filler", bytes(piece_bytes), None, 10))
+        if b'"error"' in answer.data:
             return
     assert most_bytes, "the store has no limit"
