@@ -7,6 +7,8 @@ from itertools import permutations
 from tests.support.processes import NatsServer
 from tests.support.routes import Route
 from tests.support.waiting import eventually
+from wattshed._transport.connection import NobodyListens
+from wattshed.errors import Unavailable
 
 
 class NatsCluster:
@@ -88,9 +90,17 @@ async def fill_store(bus, most_bytes=None, piece_bytes=256 << 10):
     replicas = 3 if bus.nats.is_clustered else 1
     config = {"name": "FILLER", "subjects": ["filler"], "num_replicas": replicas}
     await stream_api(bus, "CREATE", "FILLER", **config)
-    for _ in range((most_bytes or 256 << 20) // piece_bytes):
+
+    async def publish():
         # The other servers of a cluster learn a moment late that a new stream listens.
-        answer = await eventually(lambda: bus.ask("filler", bytes(piece_bytes), None, 10))
-        if b'"error"' in answer.data:
+        try:
+            return await bus.ask("filler", bytes(piece_bytes), None, 10)
+        except NobodyListens:
+            return None
+        except Unavailable as error:  # which `eventually` would take for "not yet"
+            raise AssertionError(f"the store did not answer: {error}") from error
+
+    for _ in range((most_bytes or 256 << 20) // piece_bytes):
+        if b'"error"' in (await eventually(publish)).data:
             return
     assert most_bytes, "the store has no limit"

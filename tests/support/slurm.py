@@ -65,8 +65,8 @@ class SlurmCluster:
         assert not (check and done.returncode), done.stderr
         return done.stdout
 
-    async def run(self, *argv, check=True):
-        return await asyncio.to_thread(self.call, *argv, check=check)
+    async def run(self, *argv):
+        return await asyncio.to_thread(self.call, *argv)
 
     async def submit(self, *flags, seconds=600):
         """Gives its id."""
